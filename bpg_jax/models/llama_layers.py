@@ -74,11 +74,13 @@ def attend(queries: Array, keys: Array, values: Array, first: Array, dtype: str)
 
     def one_row(row: tuple[Array, Array, Array, Array]) -> Array:
         q, k, v, start = row
-        q = q.reshape(length, groups, heads // groups, size) * size**-0.5
-        scores = product("tgid,gsd->gits", q, k, dtype)
-        visible = jnp.arange(span) <= start + jnp.arange(length)[:, None]
-        weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
-        return product("gits,gsd->tgid", weights, v, dtype).reshape(length, heads, size)
+        # A group's heads become rows of one matrix. On a CPU, XLA has no bfloat16 product for more.
+        q = q.reshape(length, groups, -1).swapaxes(0, 1).reshape(groups, -1, size) * size**-0.5
+        visible = jnp.arange(span) <= start + jnp.arange(length).repeat(heads // groups)[:, None]
+        scores = jnp.where(visible, product("gnd,gsd->gns", q, k, dtype), -jnp.inf)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        attended = product("gns,gsd->gnd", weights, v, dtype) / weights.sum(axis=-1, keepdims=True)
+        return attended.reshape(groups, length, -1).swapaxes(0, 1).reshape(length, heads, size)
 
     at_once = max(1, _MAX_SCORES // (heads * length * span))
     if at_once >= rows:

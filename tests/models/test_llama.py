@@ -106,3 +106,20 @@ def test_embeddings_and_lower_layers_are_frozen(changes, trained):
 def test_more_trainable_layers_than_the_model_has_are_refused():
     with pytest.raises(UserError, match="from 1 to 2"):
         dataclasses.replace(POLICY, trainable_layers=3)
+
+
+@pytest.mark.parametrize(("rows", "length", "span"), [(2, 3, 5), (4, 24, 64), (1, 1, 7)])
+def test_attention_and_its_gradient_in_bfloat16_are_close_to_float32(rows, length, span):
+    chance = np.random.default_rng(0)
+    queries = chance.normal(size=(rows, length, 9, 16))
+    keys, values = chance.normal(size=(2, rows, 3, span, 16))
+
+    def both(dtype):
+        def attend(*arrays):
+            return llama_layers.attend(*arrays, np.full(rows, span - length), dtype)
+
+        output, pull_back = jax.vjp(jax.jit(attend), queries, keys, values)
+        return output, *pull_back(output)
+
+    for rounded, exact in zip(both("bfloat16"), both("float32"), strict=True):
+        assert 0 < np.linalg.norm(rounded - exact) < 0.02 * np.linalg.norm(exact)
