@@ -29,5 +29,5 @@ def reuse_freed_memory() -> None:
     On a CPU, faulting it in again costs a fifth of a training step. Call this before JAX starts.
     """
     if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**30)):
+        for setting, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(setting, value)
