@@ -17,16 +17,16 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from absl import app, flags
 
 from bpg_jax import files
 from bpg_jax.errors import UserError
 from experiments import kto_data, kto_results
+from experiments.kto_judge import Judge
 
 BPG = (sys.executable, "-m", "bpg_jax")
-STAGES = ("finetune", "bpg", "bpg_plain", "kto", "judge")
-# Results in one --out share these. KTO's learning rates may be added to.
+STAGES = ("finetune", "bpg", "kto", "judge")
+# Results in one --out share these. BPG's seeds and KTO's learning rates may be added to.
 SETTINGS = (
     *("model", "dtype", "trainable_layers", "epochs", "seed", "ratings", "test_prompts"),
     *("validation_prompts", "finetune_pairs", "finetune_steps", "max_tokens"),
@@ -37,7 +37,6 @@ ENVIRONMENT = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
 }
-ROWS = {"bpg": "BPG, default", "bpg_plain": "BPG, --folds=1"}
 
 
 class Comparison:
@@ -60,11 +59,8 @@ class Comparison:
             run(*BPG, "export", "--overwrite", model=tuned, out=self.out / "start")
 
     def bpg(self) -> None:
-        self._train("bpg", *BPG, "train")
-
-    def bpg_plain(self) -> None:
-        """One learner for every epoch, with no selection: the work that KTO's clock covers."""
-        self._train("bpg_plain", *BPG, "train", folds=1)
+        for seed in range(self.values.seed, self.values.seed + self.values.bpg_seeds):
+            self._train(f"bpg-{seed}", *BPG, "train", seed=seed)
 
     def kto(self) -> None:
         script = pathlib.Path(__file__).with_name("kto_baseline.py")
@@ -73,27 +69,20 @@ class Comparison:
 
     def judge(self) -> None:
         """Writes the table for the models that have been trained so far."""
-        costs = {p.name.removesuffix(".cost.json"): p for p in self.out.glob("*.cost.json")}
+        self.finetune()
+        costs = {p.name.removesuffix(".cost.json"): p for p in sorted(self.out.glob("*.cost.json"))}
         rows: dict[str, dict[str, Any]] = {"Starting model": {"folder": "start"}}
-        for name, label in ROWS.items():
-            if name in costs:
-                result = files.read_json(self.out / name / "run.json")["result"]
-                epochs = len(kto_data.read_lines(self.out / name / "metrics.jsonl"))
-                rows[label] = {"folder": name, "kept": result["selected_epoch"], "epochs": epochs}
-        if runs := sorted(costs.keys() - ROWS):
-            name, epoch = max(
-                itertools.product(runs, range(self.values.epochs, 0, -1)),
-                key=lambda pair: self._validation_order("{}/epoch-{}".format(*pair)),
-            )
-            versions = files.read_json(self.out / name / "versions.json")
-            rows["KTO"] = {"folder": f"{name}/epoch-{epoch}", "kept": epoch, **versions}
-            rows["KTO"] |= {"epochs": self.values.epochs, "tried": runs}
-        counts = {}
+        for name in (name for name in costs if name.startswith("bpg-")):
+            kept = files.read_json(self.out / name / "run.json")["result"]["selected_epoch"]
+            epochs = len((self.out / name / "metrics.jsonl").read_text().splitlines())
+            label = f"BPG, seed {name.removeprefix('bpg-')}"
+            rows[label] = {"folder": name, "kept": kept, "epochs": epochs}
+        if runs := [name for name in costs if name.startswith("kto-")]:
+            rows["KTO"] = self._best_of(runs)
+        judge, counts = Judge(self.out, "test", self.values.trainable_layers), {}
         for label, row in rows.items():
-            scored = self._output("score", row["folder"], "test")
-            greedy = {"temperature": 0, "max_tokens": self.values.max_tokens}
-            replies = self._output("sample", row["folder"], "prompts", **greedy)
-            counts[label] = kto_results.by_prompt(replies, scored)
+            answers = judge.replies(row["folder"], self.values.max_tokens)
+            counts[label] = kto_results.by_prompt(answers, judge.pairs(row["folder"]))
             if cost := costs.get(row["folder"].partition("/")[0]):
                 row |= files.read_json(cost)
         results = kto_results.summarise(rows, counts)
@@ -102,27 +91,25 @@ class Comparison:
         files.write_text(self.out / "table.md", table := kto_results.table(results))
         print(table)
 
-    def _train(self, name: str, *command: object, **settings: object) -> None:
+    def _best_of(self, runs: list[str]) -> dict[str, Any]:
+        """KTO's run and epoch that order the most validation pairs as people did."""
+        judge = Judge(self.out, "validation", self.values.trainable_layers)
+
+        def ordered(choice: tuple[str, int]) -> int:
+            return sum(right for right, _ in judge.pairs("{}/epoch-{}".format(*choice)).values())
+
+        name, epoch = max(itertools.product(runs, range(self.values.epochs, 0, -1)), key=ordered)
+        row = {"folder": f"{name}/epoch-{epoch}", "kept": epoch, "epochs": self.values.epochs}
+        return row | {"tried": runs} | files.read_json(self.out / name / "versions.json")
+
+    def _train(self, name: str, *command: object, **own: object) -> None:
         if (cost := self.out / f"{name}.cost.json").exists():
             return
         self.finetune()
         shutil.rmtree(self.out / name, ignore_errors=True)  # A resumed run would look quick.
-        settings |= {"model": self.out / "start", "data": self.out / "train.jsonl", **self.shared}
-        spent = run(*command, out=self.out / name, epochs=self.values.epochs, **settings)
-        files.write_json(cost, spent)
-
-    def _validation_order(self, folder: str) -> float:
-        scored = self._output("score", folder, "validation")
-        right, pairs = np.sum(list(kto_results.ordered_pairs(scored).values()), axis=0)
-        return right / max(pairs, 1)
-
-    def _output(self, command: str, folder: str, part: str, **more: object) -> kto_data.Rows:
-        path = self.out / "outputs" / folder / f"{part}.jsonl"
-        if not path.exists():
-            self.finetune()
-            data = self.out / f"{part}.jsonl"
-            run(*BPG, command, model=self.out / folder, data=data, out=path, **more)
-        return kto_data.read_lines(path)
+        paths = {"model": "start", "data": "train.jsonl", "out": name}
+        settings = {flag: self.out / path for flag, path in paths.items()} | self.shared | own
+        files.write_json(cost, run(*command, epochs=self.values.epochs, **settings))
 
 
 def run(*command: object, **settings: object) -> dict[str, float]:
@@ -163,9 +150,10 @@ if __name__ == "__main__":
     for name, default, text in (
         ("trainable_layers", 2, "How many top layers to train."),
         ("epochs", 5, "Passes over the ratings."),
+        ("bpg_seeds", 1, "Runs of BPG, each with other folds and another order."),
         ("ratings", 1000, "Rated replies to train on."),
-        ("test_prompts", 60, "Unseen prompts to judge on."),
-        ("validation_prompts", 20, "Further prompts, whose ratings pick KTO's epoch and rate."),
+        ("test_prompts", 200, "Unseen prompts to judge on."),
+        ("validation_prompts", 80, "Further prompts, whose ratings pick KTO's epoch and rate."),
         ("finetune_pairs", 1000, "Unrated descriptions to fine-tune on."),
         ("finetune_steps", 120, "Updates of that fine-tuning, on 16 descriptions each."),
         ("max_tokens", 80, "Cut a greedy reply at this length."),

@@ -1,7 +1,6 @@
 """The files that both sides of `kto_comparison` read."""
 
 import collections
-import json
 import pathlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,27 +22,20 @@ def write_splits(data: pathlib.Path, out: pathlib.Path, settings: Mapping[str, A
     """Test, validation and training ratings share no prompt."""
     generator = np.random.default_rng(settings["seed"])
     rated = _by_prompt(e2e.read_ratings(data), generator)
-    test = settings["test_prompts"]
-    unseen = test + settings["validation_prompts"]
-    train = [row for rows in rated[unseen:] for row in rows]
+    validation, test = settings["validation_prompts"], settings["test_prompts"]
+    train = [row for rows in rated[validation:-test] for row in rows]
     if len(train) < settings["ratings"]:
         raise UserError(f"The unseen prompts leave only {len(train)} ratings. Lower --ratings.")
     unrated = _by_prompt(e2e.read_unrated(data), generator)
     descriptions = [row for rows in unrated for row in rows[:_DESCRIPTIONS_A_PROMPT]]
     parts = {
-        "prompts": [{"prompt": rows[0]["prompt"]} for rows in rated[:test]],
-        "test": [row for rows in rated[:test] for row in rows],
-        "validation": [row for rows in rated[test:unseen] for row in rows],
+        "test": [row for rows in rated[-test:] for row in rows],
+        "validation": [row for rows in rated[:validation] for row in rows],
         "train": train[: settings["ratings"]],
         "unrated": descriptions[: settings["finetune_pairs"]],
     }
     for name, rows in parts.items():
         write_records(as_path(out / f"{name}.jsonl"), rows)
-
-
-def read_lines(path: pathlib.Path) -> Rows:
-    with path.open(encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
 
 
 def _by_prompt(records: Sequence[Record], generator: np.random.Generator) -> list[Rows]:

@@ -1,39 +1,40 @@
 """The figures of `kto_comparison`, with 95% intervals from resampling prompts."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Record
 from experiments import e2e
-from experiments.kto_data import Rows
 
-MEASURES = ("coverage", "wrong attributes", "words", "pairs ordered as people did")
+MEASURES = ("coverage", "wrong attributes", "words", "cut off", "pairs ordered as people did")
 COSTS = ("epochs", "kept", "minutes", "cpu_minutes", "peak_gb")
 _RESAMPLES = 2000
 
 
-def ordered_pairs(scored: Rows) -> dict[str, list[int]]:
-    """For each prompt, [pairs whose better reply has the higher log-prob a token, all pairs]."""
-    prompts = [row["prompt"][-1]["content"] for row in scored]
-    records = [
-        Record(prompt=(Message("user", p),), completion=row["completion"], ratings=(row["rating"],))
-        for p, row in zip(prompts, scored, strict=True)
-    ]
-    likelihoods = [np.mean(row["logprobs"]) for row in scored]
+class Answer(NamedTuple):
+    prompt: str
+    reply: str
+    finished: bool
+
+
+def ordered_pairs(rated: Sequence[Record], likelihoods: Sequence[float]) -> dict[str, list[int]]:
+    """For each prompt, [pairs whose better reply has the higher likelihood, all pairs]."""
+    prompts = [record.prompt[-1].content for record in rated]
     counts = {prompt: [0, 0] for prompt in prompts}
-    for better, worse in e2e.rated_pairs(records):
+    for better, worse in e2e.rated_pairs(rated):
         counts[prompts[better]][0] += int(likelihoods[better] > likelihoods[worse])
         counts[prompts[better]][1] += 1
     return counts
 
 
-def by_prompt(replies: Rows, scored: Rows) -> np.ndarray:
+def by_prompt(answers: Sequence[Answer], pairs: dict[str, list[int]]) -> np.ndarray:
     """[prompt, measure, 2]: each measure's numerator and denominator."""
-    pairs, counts = ordered_pairs(scored), []
-    for row in replies:
-        prompt, reply = row["prompt"][-1]["content"], row["completion"][0]["content"]
-        own = e2e.coverage(prompt, reply), e2e.wrong_attributes(prompt, reply), len(reply.split())
+    counts = []
+    for prompt, reply, finished in answers:
+        content = e2e.coverage(prompt, reply), e2e.wrong_attributes(prompt, reply)
+        own = *content, len(reply.split()), not finished
         counts.append([*([value, 1] for value in own), pairs[prompt]])
     return np.array(counts, float)
 
