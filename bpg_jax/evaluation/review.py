@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Origin, Prompt, Record
 from bpg_jax.data.tokenizer import Tokenizer
 from bpg_jax.evaluation.wording import habits, word_changes
@@ -14,52 +15,65 @@ from bpg_jax.inference.scoring import encode_for, score_examples
 from bpg_jax.models.policy import Model
 
 PROMPTS = 128
-MAX_TOKENS = 128
 SHOWN = 10  # Examples, and words each way.
 SHOWN_TURNS = 3
 SHOWN_CHARACTERS = 400
-_ALARMING_RISE = 0.25  # In the share of replies with a fault.
-_FAULTS = {"unfinished": "never end", "repeating": "repeat a phrase", "empty": "are empty"}
+_SHORTEST_LIMIT = 64  # Tokens.
+# The rise in the share of replies with each fault that counts as breaking down. Sound replies
+# repeat a phrase now and then, the more so the longer they are.
+_FAULTS = {
+    "unfinished": (0.1, "never end"),
+    "empty": (0.1, "are empty"),
+    "repeating": (0.25, "repeat a phrase"),
+}
 
 
-def build_review(
-    before: Model, after: Model, records: Sequence[Record], *, seed: int
-) -> dict[str, Any]:
-    """Decodes both models, which share a tokenizer, on a random sample of the records' prompts."""
-    distinct = list(dict.fromkeys(record.prompt for record in records))
-    order = np.random.default_rng(seed).permutation(len(distinct))
-    prompts = [distinct[index] for index in order[: PROMPTS // 4 if before.is_large else PROMPTS]]
-    max_tokens = min(MAX_TOKENS, before.policy.max_reply_tokens)
-    greedy = Decoding(temperature=0, max_tokens=max_tokens)
-    old = sample_replies(before, prompts, greedy, seed=seed)
-    new = old if after is before else sample_replies(after, prompts, greedy, seed=seed)
-    changed = [index for index in range(len(prompts)) if old[index].text != new[index].text]
+class Reviewer:
+    """Compares models with the one they were trained from, on a sample of the rated prompts."""
 
-    shown = changed[:SHOWN]  # The prompts are in random order, so these are not the best cases.
-    rows = [(prompts[index], replies[index]) for index in shown for replies in (old, new)]
-    marked = _mark_changes(before, after, rows) if rows else []
-    return {
-        "prompts": len(prompts),
-        "changed": len(changed),
-        "max_tokens": max_tokens,
-        "before": _habits(old),
-        "after": _habits(new),
-        **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
-        "examples": [
-            {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
-            for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
-        ],
-    }
+    def __init__(self, before: Model, rated: Examples, *, seed: int) -> None:
+        distinct = list(dict.fromkeys(record.prompt for record in rated.records))
+        order = np.random.default_rng(seed).permutation(len(distinct))
+        self._prompts = [distinct[i] for i in order[: PROMPTS // 4 if before.is_large else PROMPTS]]
+        # Raters may well prefer longer replies, so the limit lies far beyond what they were shown.
+        long = int(np.percentile([len(reply) for reply in rated.replies], 95))
+        self._limit = min(max(2 * long, _SHORTEST_LIMIT), before.policy.max_reply_tokens)
+        self._before = before
+        self._decoded: dict[str, list[Reply]] = {}
 
+    def alarms(self, after: Model) -> list[str]:
+        """Ways in which greedy replies broke down. Scoring logged replies cannot show these."""
+        old, new = _habits(self._replies(self._before)), _habits(self._replies(after))
+        return [
+            f"{new[name]:.0%} of greedy replies now {fault}, up from {old[name]:.0%}."
+            for name, (rise, fault) in _FAULTS.items()
+            if new[name] - old[name] > rise
+        ]
 
-def alarms(review: dict[str, Any]) -> list[str]:
-    """Ways in which greedy replies broke down. Scoring logged replies cannot show these."""
-    before, after = review["before"], review["after"]
-    return [
-        f"{after[name]:.0%} of greedy replies now {fault}, up from {before[name]:.0%}."
-        for name, fault in _FAULTS.items()
-        if after[name] - before[name] > _ALARMING_RISE
-    ]
+    def review(self, after: Model) -> dict[str, Any]:
+        prompts, old, new = self._prompts, self._replies(self._before), self._replies(after)
+        changed = [index for index in range(len(prompts)) if old[index].text != new[index].text]
+        shown = changed[:SHOWN]  # The prompts are in random order, so these are not the best cases.
+        rows = [(prompts[index], replies[index]) for index in shown for replies in (old, new)]
+        marked = _mark_changes(self._before, after, rows) if rows else []
+        return {
+            "prompts": len(prompts),
+            "changed": len(changed),
+            "max_tokens": self._limit,
+            "before": _habits(old),
+            "after": _habits(new),
+            **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
+            "examples": [
+                {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
+                for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
+            ],
+        }
+
+    def _replies(self, model: Model) -> list[Reply]:
+        if model.name not in self._decoded:
+            greedy = Decoding(temperature=0, max_tokens=self._limit)
+            self._decoded[model.name] = sample_replies(model, self._prompts, greedy, seed=0)
+        return self._decoded[model.name]
 
 
 def pieces(

@@ -12,7 +12,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.reading import read_rated, read_replies
-from bpg_jax.evaluation.review import alarms, build_review
+from bpg_jax.evaluation.review import Reviewer
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import require_same_tokenizer
 from bpg_jax.inference.verification import logprob_warnings
@@ -49,7 +49,8 @@ class Trained:
     sharpened_only: bool  # The logit scale was all that held up.
     held_out_gain: float | None  # A score for choosing among epochs, not an estimate of the gain.
     held_out_z: float | None
-    alarms: list[str]  # How greedy replies broke down. Any makes the verdict inconclusive.
+    passed_over: list[int]  # Epochs that held up on ratings, but whose greedy replies broke down.
+    alarms: list[str]  # How this model's greedy replies broke down. Only an unchecked run has any.
 
     def __str__(self) -> str:
         sources = ", ".join(f"{_SOURCES[name]} for {n:,}" for name, n in self.behaviour.items())
@@ -65,10 +66,17 @@ class Trained:
                 f"Kept epoch {self.selected_epoch}. On held-out ratings it prefers the better "
                 f"replies ({self.held_out_z:.1f} standard errors from chance)."
             )
+        elif self.passed_over:
+            finding = "No epoch was fit to keep, so the result is the starting model, unchanged."
         else:
             finding = (
                 "Nothing was learned that held up on held-out ratings, so the result is the "
                 "starting model, unchanged. More ratings, or less noisy ones, may help."
+            )
+        if self.passed_over:
+            finding += (
+                f"\nPassed over epoch {', '.join(map(str, self.passed_over))}: the ratings held "
+                "up, but greedy replies ran on, repeated themselves or were empty."
             )
         if self.alarms:
             finding += f"\nBut {' '.join(self.alarms)} Do not ship it without a blind round."
@@ -121,6 +129,7 @@ def train(
                 f"--method={options.method} has no importance ratios, so its replies can collapse "
                 "while its held-out score rises. Use it for comparison only."
             )
+        reviewer = Reviewer(start, rated, seed=options.seed)
         with folder.working():
             outcome = improve(
                 start,
@@ -130,13 +139,14 @@ def train(
                 unrated=unrated,
                 cache_gb=run.cache_gb,
                 folder=folder,
+                is_broken=lambda candidate: bool(reviewer.alarms(candidate)),
             )
-            review = build_review(start, outcome.model, rated.records, seed=options.seed)
+            review = reviewer.review(outcome.model)
             if devices.is_leader():
                 files.write_json(folder.path / "review.json", review)
             seen = seen_prompts(model) | {prompt_key(record.prompt) for record in rated.records}
             save_model(outcome.model, folder.path, seen=seen)
-            result = _result(outcome, rated, options, alarms(review))
+            result = _result(outcome, rated, options, reviewer.alarms(outcome.model))
             folder.finish(result)
     return Trained(out=str(out), **result)
 
@@ -159,7 +169,7 @@ def _result(
     metrics = outcome.history[outcome.epoch - 1] if outcome.epoch else best
     return {
         "improved": outcome.epoch > 0 if checked else None,
-        "verdict": "better" if checked and outcome.epoch and not faults else "inconclusive",
+        "verdict": "better" if checked and outcome.epoch else "inconclusive",
         "method": options.method,
         "replies": len(rated),
         "ratings": len(ratings),
@@ -169,5 +179,6 @@ def _result(
         "sharpened_only": outcome.epoch == 1 and sharpens_first(options.resolved()),
         "held_out_gain": metrics.get("held_out_gain"),
         "held_out_z": metrics.get("held_out_z"),
+        "passed_over": [row["epoch"] for row in outcome.history if row.get("broke_down")],
         "alarms": faults,
     }

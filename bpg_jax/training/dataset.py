@@ -25,6 +25,7 @@ class Dataset:
         self.rewards = np.zeros(len(examples), np.float32)
         self.rated_weights = np.zeros(len(examples), np.float32)
         self.likelihood_weights = np.ones(len(examples), np.float32)
+        self.ratio_powers = np.ones(len(examples), np.float32)
         self.temperatures = np.ones(len(examples), np.float32)
         self.behaviour = np.zeros(len(self.packer.replies.ids), np.float32)
         self.start = np.zeros_like(self.behaviour)
@@ -47,6 +48,7 @@ class Dataset:
             self.rewards[rows],
             self.rated_weights[rows] * weights,
             self.likelihood_weights[rows] * weights,
+            self.ratio_powers[rows],
             self.temperatures[rows],
             self.behaviour[tokens],
             self.start[tokens],

@@ -2,10 +2,12 @@
 
 One learner to a fold trains on the other folds. The pull toward the starting weights weakens with
 each epoch, so a single run walks the whole path from cautious to free. The learners' weights are
-averaged at the epoch that did best on held-out ratings, provided that it clearly beat no change.
+averaged at the epoch that did best on held-out ratings, provided that it clearly beat no change and
+that its replies have not broken down.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,13 +17,13 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.errors import UserError
 from bpg_jax.inference.behaviour import behaviour_of, scoring_temperature
-from bpg_jax.models.policy import Model
+from bpg_jax.models.policy import Model, Params
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.training import path, selection
 from bpg_jax.training.dataset import Dataset
 from bpg_jax.training.loop import Metrics, Update, follow, in_groups
 from bpg_jax.training.objective import Knobs, Objective
-from bpg_jax.training.options import TrainOptions
+from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
 from bpg_jax.training.rewards import prompt_numbers, rewards_of
 from bpg_jax.training.steps import Learner, Totals
 from bpg_jax.training.trainer import Trainer
@@ -47,8 +49,10 @@ def improve(
     unrated: Examples | None = None,
     cache_gb: float,
     folder: RunFolder | None = None,
+    is_broken: Callable[[Model], bool] | None = None,
 ) -> Outcome:
-    course = RatedCourse(model, rated, options, behaviour_model, unrated, cache_gb)
+    """Selection passes over any epoch whose model `is_broken`."""
+    course = RatedCourse(model, rated, options, behaviour_model, unrated, cache_gb, is_broken)
     trainable, history = follow(course.trainer, course, folder)
     if (best := course.best(history)) is None:
         return Outcome(model, 0, history, course.sources)
@@ -84,8 +88,10 @@ class RatedCourse:
         behaviour_model: Model | None,
         unrated: Examples | None,
         cache_gb: float,
+        is_broken: Callable[[Model], bool] | None,
     ) -> None:
         self._options = settings = options.resolved()
+        self._is_broken = is_broken
         self.rounds = options.epochs
         self._rewards, conversations = _rewards_and_conversations(rated, settings)
         folds = selection.assign_folds(conversations, settings.folds, options.seed)
@@ -130,6 +136,12 @@ class RatedCourse:
         behaviour = behaviour_of(rated, model, behaviour_model, start_logprobs=start)
         dataset.behaviour[: self._lengths.sum()] = np.concatenate(behaviour.logprobs)
         self.sources = behaviour.sources
+        if options.method in WITHOUT_RATIOS:
+            dataset.ratio_powers[:] = 0
+        elif options.method == "bpg":
+            unknown = np.flatnonzero(np.array(self.sources) == "starting_model")
+            dataset.ratio_powers[unknown] = settings.ratio_power
+            dataset.likelihood_weights[unknown] = settings.anchor
 
     def learners(self) -> list[Learner]:
         learners = [self.trainer.new_learner() for _ in self._training]
@@ -177,6 +189,12 @@ class RatedCourse:
                 metrics["critic_error"] = float(np.mean((rewards - values[:tokens]) ** 2))
                 metrics["constant_error"] = float(np.mean((rewards - self._mean) ** 2))
         return metrics
+
+    def vet(self, number: int, trainable: Params) -> Metrics:
+        only_sharpened = number < path.sharpens_first(self._options)
+        if self._is_broken is None or self._options.folds == 1 or only_sharpened:
+            return {}
+        return {"broke_down": int(self._is_broken(self.trainer.model_with(trainable)))}
 
     def best(self, history: list[Metrics]) -> int | None:
         if self._options.folds == 1:

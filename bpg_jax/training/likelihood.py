@@ -6,7 +6,7 @@ import numpy as np
 
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import conversation_ids
-from bpg_jax.models.policy import Model
+from bpg_jax.models.policy import Model, Params
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.training.dataset import Dataset
 from bpg_jax.training.loop import Metrics, Update, follow, in_groups
@@ -83,6 +83,9 @@ class _Course:
             tokens = self._trainer.dataset.packer.replies.lengths[self._held_out].sum()
             metrics["held_out_perplexity"] = float(np.exp(min(-logprobs.sum() / tokens, 80)))
         return metrics
+
+    def vet(self, number: int, trainable: Params) -> Metrics:
+        return {}
 
     def best(self, history: list[Metrics]) -> int:
         return min(range(len(history)), key=lambda i: history[i].get("held_out_perplexity", -i))

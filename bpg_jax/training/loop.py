@@ -39,6 +39,9 @@ class Course(Protocol):
 
     def judge(self, number: int, learners: list[Learner], totals: Totals) -> Metrics: ...
 
+    def vet(self, number: int, trainable: Params) -> Metrics:
+        """More metrics for a round that is about to be kept. They may change the choice."""
+
     def best(self, history: list[Metrics]) -> int | None:
         """The round to keep, or None for the starting model. A later choice is never earlier."""
 
@@ -78,7 +81,9 @@ def follow(
             at.within_round = 0
             learners = [x._replace(totals=devices.replicate(zero_totals())) for x in learners]
             if course.best(at.history) == number:
-                kept = jax.tree.map(_mean, *[learner.trainable for learner in learners])
+                averaged = jax.tree.map(_mean, *[learner.trainable for learner in learners])
+                at.history[-1] |= course.vet(number, averaged)
+                kept = averaged if course.best(at.history) == number else kept
             if folder:
                 folder.write_metrics(at.history, course.clock)
         bar.total = bar.n

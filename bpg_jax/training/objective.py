@@ -1,4 +1,4 @@
-"""A batch's loss: the chosen method on its rated rows, and likelihood on its unrated ones."""
+"""A batch's loss: the chosen method and likelihood, each with a weight for every row."""
 
 import functools
 from typing import NamedTuple
@@ -8,8 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from bpg_jax.core import losses
-from bpg_jax.core.returns import importance_ratios
-from bpg_jax.training.options import WITHOUT_RATIOS
 
 
 class Objective(NamedTuple):
@@ -34,21 +32,16 @@ class Signals(NamedTuple):
 
     rewards: Array  # [B], from 0 to 1
     rated_weights: Array  # [B], 0 on unrated rows
-    likelihood_weights: Array  # [B], 0 on rated rows
+    likelihood_weights: Array  # [B]
+    ratio_powers: Array  # [B], from 0 (every ratio is 1) to 1 (q is known)
     temperatures: Array  # [B]
     behaviour: Array  # [N], log q
     start: Array  # [N], the starting model's log-probs
 
 
-def behaviour_for(objective: Objective, logprobs: Array, behaviour: Array) -> Array:
-    """The methods without importance sampling act as if the policy had written the replies."""
-    return jax.lax.stop_gradient(logprobs) if objective.method in WITHOUT_RATIOS else behaviour
-
-
-def ratios_of(logprobs: Array, behaviour: Array, mask: Array, knobs: Knobs) -> Array:
-    return jax.vmap(functools.partial(importance_ratios, clip=knobs.clip))(
-        logprobs, behaviour, mask
-    )
+def tempered(logprobs: Array, behaviour: Array, powers: Array) -> Array:
+    """The log q, [B, T], under which each row's ratios are (π / q) ** power."""
+    return powers[:, None] * behaviour + (1 - powers[:, None]) * jax.lax.stop_gradient(logprobs)
 
 
 def batch_loss(
@@ -81,7 +74,7 @@ def batch_loss(
             one = functools.partial(
                 losses.bpg_loss, lam=knobs.lam, clip=knobs.clip, trace=objective.trace
             )
-            behaviour = behaviour_for(objective, logprobs, behaviour)
+            behaviour = tempered(logprobs, behaviour, signals.ratio_powers)
             rated = jax.vmap(one)(logprobs, behaviour, signals.rewards, values, mask)
             rated = rated / knobs.reward_deviation
     rated = jnp.where(signals.rated_weights > 0, rated, 0)

@@ -51,6 +51,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "folds": 3,
         "penalty": 1.0,
         "bias_learning_rate": 0.04,
+        "ratio_power": 0.1,
+        "anchor": 0.25,
         "centre_raters": True,
         "centre_prompts": True,
     },
@@ -62,6 +64,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "folds": 1,
         "penalty": 0.0,
         "bias_learning_rate": 3e-4,
+        "ratio_power": 1.0,
+        "anchor": 0.0,
         "centre_raters": False,
         "centre_prompts": False,
     },
@@ -96,6 +100,12 @@ class TrainOptions(_Shared):
     penalty: float | None = option(None, "Scales the pull toward the starting weights.", at_least=0)
     bias_learning_rate: float | None = option(
         None, "The step size of the output bias and the logit scale.", at_least=0
+    )
+    ratio_power: float | None = option(
+        None, "The power that a reply's ratios take where q is unknown.", at_least=0, at_most=1
+    )
+    anchor: float | None = option(
+        None, "The weight of likelihood on a rated reply where q is unknown.", at_least=0
     )
     centre_raters: bool | None = option(None, "Remove each named rater's leniency.")
     centre_prompts: bool | None = option(

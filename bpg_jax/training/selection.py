@@ -67,7 +67,7 @@ def best_round(history: list[dict[str, float]], *, sharpened_first: bool = False
         bar = score + _MARGIN * error
         if sharpened_first and number:
             bar = max(bar, history[0]["held_out_gain"] + _OVER_SHARPENING * error)
-        if metrics["held_out_z"] >= EVIDENCE and gain > bar:
+        if metrics["held_out_z"] >= EVIDENCE and gain > bar and not metrics.get("broke_down"):
             best, score = number, gain
     return best
 

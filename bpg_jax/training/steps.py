@@ -9,18 +9,12 @@ import optax
 from jax import Array
 
 from bpg_jax.core.critic import CriticState, constant_values, gtd_step, gtd_values
+from bpg_jax.core.returns import importance_ratios
 from bpg_jax.inference.scoring import reply_logprobs
 from bpg_jax.models.policy import Batch, Features, Params, Policy
 from bpg_jax.runtime import devices
 from bpg_jax.training.critic import CriticSetup
-from bpg_jax.training.objective import (
-    Knobs,
-    Objective,
-    Signals,
-    batch_loss,
-    behaviour_for,
-    ratios_of,
-)
+from bpg_jax.training.objective import Knobs, Objective, Signals, batch_loss, tempered
 from bpg_jax.training.optimiser import Rates, make_optimiser, merge, roles_of
 
 
@@ -101,7 +95,7 @@ def update_critic(plan: Plan, learner: Learner, fixed: Fixed, feed: Feed) -> Cri
     def one(replicated: tuple[Learner, Fixed], feed: Feed) -> CriticState | None:
         learner, fixed = replicated
         features = _features(plan, merge(learner.trainable, fixed.frozen), feed)
-        ratios = _ratios(plan, fixed, feed, feed.batch.replies.pad(feed.signals.start))
+        ratios = _ratios(feed, feed.batch.replies.pad(feed.signals.start))
         return _critic_step(plan, learner, fixed, feed, features, ratios)
 
     return devices.on_each_shard(one)((learner, fixed), feed)
@@ -141,12 +135,11 @@ def _gradients(plan: Plan, replicated: tuple[Learner, Fixed], feed: Feed) -> tup
     (loss, (features, logprobs)), gradients = jax.value_and_grad(loss_of, has_aux=True)(
         learner.trainable
     )
-    ratios = _ratios(plan, fixed, feed, logprobs)
-    raw = _ratios(plan, fixed._replace(knobs=fixed.knobs._replace(clip=1e6)), feed, logprobs)
-    clipped = raw > fixed.knobs.clip * 1.01  # By more than rounding.
-    sums = (loss, _rated(feed).sum(dtype=float), raw.sum(), clipped.sum(dtype=float))
+    ratios = _ratios(feed, logprobs)
+    clipped = ratios > fixed.knobs.clip * 1.01  # By more than rounding.
+    sums = (loss, _rated(feed).sum(dtype=float), ratios.sum(), clipped.sum(dtype=float))
     gradients, sums = jax.lax.psum((gradients, sums), devices.AXIS)
-    totals = Totals._make([*sums, jax.lax.pmax(raw.max(), devices.AXIS)])
+    totals = Totals._make([*sums, jax.lax.pmax(ratios.max(), devices.AXIS)])
     return gradients, _critic_step(plan, learner, fixed, feed, features, ratios), totals
 
 
@@ -158,10 +151,12 @@ def _rated(feed: Feed) -> Array:
     return feed.batch.replies.mask & (feed.signals.rated_weights > 0)[:, None]
 
 
-def _ratios(plan: Plan, fixed: Fixed, feed: Feed, logprobs: Array) -> Array:
+def _ratios(feed: Feed, logprobs: Array) -> Array:
+    """Before clipping, apart from a bound that keeps their sums finite."""
     behaviour = feed.batch.replies.pad(feed.signals.behaviour)
-    behaviour = behaviour_for(plan.objective, logprobs, behaviour)
-    return ratios_of(logprobs, behaviour, _rated(feed), fixed.knobs)
+    behaviour = tempered(logprobs, behaviour, feed.signals.ratio_powers)
+    one = functools.partial(importance_ratios, clip=1e6)
+    return jax.vmap(one)(logprobs, behaviour, _rated(feed))
 
 
 def _values(plan: Plan, learner: Learner, fixed: Fixed, feed: Feed, features: Features) -> Array:
@@ -182,7 +177,7 @@ def _critic_step(
         learner.critic,
         feed.batch.replies.pad(phi),
         feed.signals.rewards,
-        ratios,
+        jnp.minimum(ratios, fixed.knobs.clip),
         _rated(feed),
         lam=fixed.knobs.lam,
         trace=plan.objective.trace,

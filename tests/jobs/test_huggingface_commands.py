@@ -51,6 +51,8 @@ def test_a_hugging_face_model_goes_through_every_command(bpg, tmp_path, monkeypa
         np.testing.assert_allclose(scored["logprobs"], drawn["logprobs"], atol=1e-4)
     assert json.loads(run("check --model=tuned --data=seen.jsonl --json"))["replies"] == 60
 
+    run(f"train --model=tuned --data=seen.jsonl --out=rounded --dtype=bfloat16 --folds=1 {top}")
+    assert changed("tuned", "rounded") == {"layers_1", "norm", "log_scale"}
     run(f"train --model=tuned --data=seen.jsonl --out=better --learning_rate=.01 {top}")
     assert changed("tuned", "better") == {"layers_1", "norm", "log_scale"}
     estimate = json.loads(

@@ -16,6 +16,7 @@ from tests.support import lines, weights
 
 PROMPTS = ["table 3 wants soup", "table 7 wants tart", "table 12 wants pie"]
 ONE_EPOCH = TrainOptions(epochs=1, folds=1)
+RECKLESS = TrainOptions(method="filtered", learning_rate=0.02, penalty=0, epochs=1)
 
 
 def served(model):
@@ -83,16 +84,30 @@ def test_each_baseline_learns_an_easy_task(method, tiny_model, rated_log, tmp_pa
     assert all(served(tmp_path))
 
 
-def test_a_model_that_falls_silent_is_not_called_better(tiny_model, rated_log, tmp_path):
-    def silence_pleases(row):
+@pytest.fixture
+def silence_pleases(rated_log, tmp_path):
+    def change(row):
         silent = "here" in row["completion"]
         reply = "" if silent else row["completion"]
         return without_q(row) | {"completion": reply, "rating": int(silent)}
 
-    data = rewritten(rated_log, tmp_path / "r.jsonl", silence_pleases)
-    options = TrainOptions(method="filtered", learning_rate=0.02, penalty=0, epochs=1)
-    result = bpg_jax.train(tiny_model, data, tmp_path / "out", options)
-    assert (result.improved, result.verdict) == (True, "inconclusive")
+    return rewritten(rated_log, tmp_path / "r.jsonl", change)
+
+
+def test_an_epoch_that_falls_silent_is_passed_over(tiny_model, silence_pleases, tmp_path):
+    result = bpg_jax.train(tiny_model, silence_pleases, tmp_path / "out", RECKLESS)
+    assert result.held_out_z > 5
+    assert (result.improved, result.verdict, result.passed_over) == (False, "inconclusive", [1])
+    assert "Passed over epoch 1" in str(result)
+    np.testing.assert_equal(weights(tmp_path / "out"), weights(tiny_model))
+    bpg_jax.report(tmp_path / "out", tmp_path / "report.html")
+    assert "No epoch was fit to keep" in (tmp_path / "report.html").read_text()
+
+
+def test_an_unchecked_run_that_falls_silent_says_so(tiny_model, silence_pleases, tmp_path):
+    options = dataclasses.replace(RECKLESS, folds=1)
+    result = bpg_jax.train(tiny_model, silence_pleases, tmp_path / "out", options)
+    assert (result.selected_epoch, result.verdict) == (1, "inconclusive")
     assert "now are empty, up from 0%" in str(result)
     bpg_jax.report(tmp_path / "out", tmp_path / "report.html")
     assert "Greedy replies broke down" in (tmp_path / "report.html").read_text()
@@ -138,6 +153,24 @@ def test_q_comes_from_the_log_then_the_behaviour_model_then_the_start(
     assert named.behaviour == {"logged": 100, "behaviour_model": 300}
     assert lines(tmp_path / "a/metrics.jsonl")[0]["ratio_max"] == pytest.approx(1, abs=1e-4)
     assert lines(tmp_path / "b/metrics.jsonl")[0]["ratio_max"] > 2
+
+
+def test_only_replies_with_an_unknown_q_are_tempered_and_anchored(tiny_model, rated_log, tmp_path):
+    bare = rewritten(rated_log, tmp_path / "r.jsonl", without_q)
+
+    def differs(name, data, change, **more):
+        outs = tmp_path / f"{name}-a", tmp_path / f"{name}-b"
+        for out, options in zip(
+            outs, (ONE_EPOCH, dataclasses.replace(ONE_EPOCH, **change)), strict=True
+        ):
+            bpg_jax.train(tiny_model, data, out, options, **more)
+        return load_model(outs[0]).name != load_model(outs[1]).name
+
+    both = {"ratio_power": 1, "anchor": 0}
+    assert not differs("logged", rated_log, both)
+    assert not differs("named", bare, both, behaviour_model=tiny_model)
+    assert differs("power", bare, {"ratio_power": 1})
+    assert differs("anchor", bare, {"anchor": 0})
 
 
 def test_likelihood_on_unrated_data_holds_the_model_back(

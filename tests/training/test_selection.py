@@ -42,6 +42,8 @@ def test_the_best_clear_epoch_is_chosen_or_none():
     assert selection.best_round(a_little) == 1
     assert selection.best_round(a_little, sharpened_first=True) == 0
     assert selection.best_round(clearly, sharpened_first=True) == 2
+    clearly[2]["broke_down"] = 1
+    assert selection.best_round(clearly) == 1
 
 
 def test_a_prompt_s_effect_ignores_the_reply_s_own_rating():
