@@ -1,5 +1,8 @@
 """Mixed precision, in one place."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,10 +13,31 @@ def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     float32 means float32 on accelerators too. Their default would round the operands, and a
     sampler and a scorer that round differently disagree on the importance ratios.
     """
-    return jnp.einsum(
-        subscripts,
-        a.astype(dtype),
-        b.astype(dtype),
-        precision="highest" if dtype == "float32" else None,
-        preferred_element_type=jnp.float32,
+    a, b = a.astype(jnp.float32), b.astype(jnp.float32)
+    if dtype == "float32":
+        return jnp.einsum(subscripts, a, b, precision="highest")
+    return _rounded(subscripts, dtype, a, b)
+
+
+def _forward(subscripts: str, dtype: str, a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
+    a, b = a.astype(dtype), b.astype(dtype)
+    return jnp.einsum(subscripts, a, b, preferred_element_type=jnp.float32), (a, b)
+
+
+def _backward(
+    subscripts: str, dtype: str, saved: tuple[Array, Array], cotangent: Array
+) -> tuple[Array, Array]:
+    """Rounds the cotangent too. Autodiff would leave it, and these products, in float32."""
+    left, right, result = subscripts.replace("->", ",").split(",")
+    return (
+        product(f"{result},{right}->{left}", cotangent, saved[1], dtype),
+        product(f"{result},{left}->{right}", cotangent, saved[0], dtype),
     )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _rounded(subscripts: str, dtype: str, a: Array, b: Array) -> Array:
+    return _forward(subscripts, dtype, a, b)[0]
+
+
+_rounded.defvjp(_forward, _backward)
