@@ -78,9 +78,8 @@ class LlamaPolicy:
         """Random parameters."""
         keys = jax.random.split(key, self.layers + 2)
         x, one = jnp.zeros((1, self.hidden_size)), Ragged(jnp.ones(1, jnp.int32), 1, 1)
-        params = {
-            f"layers_{i}": Block(self).init(keys[i], x, one)["params"] for i in range(self.layers)
-        }
+        block = jax.jit(lambda key: Block(self).init(key, x, one)["params"])  # Traced once.
+        params = {f"layers_{i}": block(keys[i]) for i in range(self.layers)}
         params |= {"norm": {"weight": jnp.ones(self.hidden_size)}, "log_scale": jnp.zeros(())}
         for i, name in enumerate(["embed_tokens"] if self.tied else ["embed_tokens", "lm_head"]):
             table = jax.random.normal(keys[-1 - i], (self.vocab_size, self.hidden_size))
