@@ -13,7 +13,7 @@ from bpg_jax.inference.scoring import make_batch
 from bpg_jax.models.policy import Batch, Features, Model, Params, Policy
 from bpg_jax.runtime import devices
 from bpg_jax.terminal import log, progress
-from bpg_jax.training.objective import Signals
+from bpg_jax.training.objective import Caution, Signals
 from bpg_jax.training.steps import Feed
 
 
@@ -26,6 +26,7 @@ class Dataset:
         self.rated_weights = np.zeros(len(examples), np.float32)
         self.likelihood_weights = np.ones(len(examples), np.float32)
         self.ratio_powers = np.ones(len(examples), np.float32)
+        self.guessed = np.zeros(len(examples), bool)  # Rows that an update's `Caution` applies to.
         self.temperatures = np.ones(len(examples), np.float32)
         self.behaviour = np.zeros(len(self.packer.replies.ids), np.float32)
         self.start = np.zeros_like(self.behaviour)
@@ -40,15 +41,15 @@ class Dataset:
     def pack(self, rows: np.ndarray) -> Packed:
         return self.packer.pack(rows, devices.count())
 
-    def feed(self, packed: Packed, weight: float = 1.0) -> Feed:
+    def feed(self, packed: Packed, weight: float = 1.0, caution: Caution = Caution()) -> Feed:
         """The batch on the devices, with its rows' losses multiplied by `weight`."""
-        rows, tokens = packed.rows, packed.replies.indexes
+        rows, tokens, guessed = packed.rows, packed.replies.indexes, self.guessed[packed.rows]
         weights = np.where(rows < 0, 0, weight).astype(np.float32)
         signals: list[Any] = [
             self.rewards[rows],
             self.rated_weights[rows] * weights,
-            self.likelihood_weights[rows] * weights,
-            self.ratio_powers[rows],
+            np.where(guessed, caution.anchor, self.likelihood_weights[rows]) * weights,
+            np.where(guessed, caution.ratio_power, self.ratio_powers[rows]),
             self.temperatures[rows],
             self.behaviour[tokens],
             self.start[tokens],

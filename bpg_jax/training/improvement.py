@@ -88,7 +88,7 @@ class RatedCourse:
         behaviour_model: Model | None,
         unrated: Examples | None,
         cache_gb: float,
-        is_broken: Callable[[Model], bool] | None,
+        is_broken: Callable[[Model], bool] | None = None,
     ) -> None:
         self._options = settings = options.resolved()
         self._is_broken = is_broken
@@ -139,9 +139,7 @@ class RatedCourse:
         if options.method in WITHOUT_RATIOS:
             dataset.ratio_powers[:] = 0
         elif options.method == "bpg":
-            unknown = np.flatnonzero(np.array(self.sources) == "starting_model")
-            dataset.ratio_powers[unknown] = settings.ratio_power
-            dataset.likelihood_weights[unknown] = settings.anchor
+            dataset.guessed[:count] = np.array(self.sources) == "starting_model"
 
     def learners(self) -> list[Learner]:
         learners = [self.trainer.new_learner() for _ in self._training]
@@ -155,11 +153,13 @@ class RatedCourse:
     def updates(self, number: int) -> list[Update]:
         options, trainer, updates = self._options, self.trainer, []
         rates = path.rates_at(number, options, len(self._rewards))
+        caution = path.caution_at(number, options)
         for fold, rows in enumerate(self._training):
             mixed = self._shuffled(self._unrated, number, fold)[: self._mixed]
             batches = trainer.batches(self._shuffled(np.concatenate([rows, mixed]), number, fold))
             groups = in_groups(batches, options.accumulate or len(batches))
-            updates += [Update(fold, group, rates, len(groups) / len(rows)) for group in groups]
+            weight = len(groups) / len(rows)
+            updates += [Update(fold, group, rates, weight, caution) for group in groups]
         return updates
 
     def judge(self, number: int, learners: list[Learner], totals: Totals) -> Metrics:

@@ -13,6 +13,7 @@ from bpg_jax.models.policy import Params
 from bpg_jax.runtime import devices
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import progress as progress_bar
+from bpg_jax.training.objective import Caution
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.steps import Learner, Totals
 from bpg_jax.training.trainer import Trainer, zero_totals
@@ -25,6 +26,7 @@ class Update(NamedTuple):
     batches: Sequence[np.ndarray]
     rates: Rates
     weight: float
+    caution: Caution = Caution()
 
 
 class Course(Protocol):

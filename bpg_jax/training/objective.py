@@ -27,6 +27,13 @@ class Knobs(NamedTuple):
     clip: float = 5.0
 
 
+class Caution(NamedTuple):
+    """How an update treats the rows whose q is a guess."""
+
+    ratio_power: float = 1.0
+    anchor: float = 0.0  # The weight of their likelihood.
+
+
 class Signals(NamedTuple):
     """What is known about a batch besides its tokens."""
 

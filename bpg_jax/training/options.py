@@ -102,10 +102,10 @@ class TrainOptions(_Shared):
         None, "The step size of the output bias and the logit scale.", at_least=0
     )
     ratio_power: float | None = option(
-        None, "The power that a reply's ratios take where q is unknown.", at_least=0, at_most=1
+        None, "Where q is unknown, the power that ratios take at first.", at_least=0, at_most=1
     )
     anchor: float | None = option(
-        None, "The weight of likelihood on a rated reply where q is unknown.", at_least=0
+        None, "Where q is unknown, the weight of a reply's likelihood at first.", at_least=0
     )
     centre_raters: bool | None = option(None, "Remove each named rater's leniency.")
     centre_prompts: bool | None = option(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bpg_jax.training.objective import Caution
 from bpg_jax.training.optimiser import Rates
 
 # The penalties at the last epoch, times the number of rated replies: a prior counts for less as
@@ -42,3 +43,10 @@ def rates_at(number: int, options: Any, replies: int) -> Rates:
             weight=0.0, bias=0.0, scale_penalty=_SHARPENING_PENALTY * options.penalty
         )
     return rates
+
+
+def caution_at(number: int, options: Any) -> Caution:
+    """Full in the first epoch that moves the weights, then fading in step with the penalty."""
+    first = int(sharpens_first(options))
+    share = _PATH ** -(max(number - first, 0) / (options.epochs - first))
+    return Caution(1 - share * (1 - options.ratio_power), share * options.anchor)

@@ -14,7 +14,7 @@ from bpg_jax.runtime import devices
 from bpg_jax.training import steps
 from bpg_jax.training.critic import critic_setup, initial_critic
 from bpg_jax.training.dataset import Dataset
-from bpg_jax.training.objective import Knobs, Objective
+from bpg_jax.training.objective import Caution, Knobs, Objective
 from bpg_jax.training.optimiser import Rates, make_optimiser, merge, roles_of, split
 from bpg_jax.training.steps import Learner, Totals
 
@@ -74,12 +74,18 @@ class Trainer:
         return self._packer.batches(order)
 
     def update(
-        self, learner: Learner, batches: Sequence[np.ndarray], rates: Rates, weight: float
+        self,
+        learner: Learner,
+        batches: Sequence[np.ndarray],
+        rates: Rates,
+        weight: float,
+        caution: Caution = Caution(),
     ) -> Learner:
         """One step of the optimiser on the sum of `batches`' losses, each row's times `weight`."""
         pending = None
         feeds = (
-            self.dataset.feed(self._packer.pack(rows, devices.count()), weight) for rows in batches
+            self.dataset.feed(self._packer.pack(rows, devices.count()), weight, caution)
+            for rows in batches
         )
         for feed in itertools.islice(feeds, len(batches) - 1):
             learner, pending = steps.accumulate(self.plan, learner, pending, self.fixed, feed)

@@ -1,7 +1,7 @@
 import pytest
 
 from bpg_jax import TrainOptions
-from bpg_jax.training.path import rates_at
+from bpg_jax.training.path import caution_at, rates_at
 
 
 def path(**settings):
@@ -21,3 +21,11 @@ def test_the_first_epoch_only_sharpens_and_then_the_penalty_weakens():
 @pytest.mark.parametrize("settings", [{"folds": 1}, {"epochs": 3}, {"preset": "paper"}])
 def test_a_short_or_unchecked_run_spends_no_epoch_on_sharpening(settings):
     assert all(rates.weight > 0 for rates in path(**settings))
+
+
+def test_caution_is_full_when_the_weights_first_move_and_fades_with_the_penalty():
+    options, rates = TrainOptions(ratio_power=0.2, anchor=0.5).resolved(), path()
+    assert caution_at(0, options) == caution_at(1, options) == pytest.approx((0.2, 0.5))
+    for number in range(2, options.epochs):
+        share = rates[number].weight_penalty / rates[1].weight_penalty
+        assert caution_at(number, options) == pytest.approx((1 - 0.8 * share, 0.5 * share))
