@@ -6,7 +6,7 @@ import numpy as np
 
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Message, Record
-from bpg_jax.data.vocabulary import Vocabulary
+from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.jobs.pretrain import new_lstm
 from bpg_jax.models.policy import Model
 from bpg_jax.training.options import PretrainOptions

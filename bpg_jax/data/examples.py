@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bpg_jax.data.records import Record
-from bpg_jax.data.tokenizer import Tokenizer
+from bpg_jax.data.tokens.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)

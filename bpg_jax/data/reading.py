@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.joining import UNMATCHED
+from bpg_jax.data.formats.joining import UNMATCHED
+from bpg_jax.data.formats.rows import to_record
+from bpg_jax.data.formats.sources import Source
 from bpg_jax.data.notes import Notes
 from bpg_jax.data.records import RATING_FIELDS, Record
-from bpg_jax.data.rows import to_record
-from bpg_jax.data.sources import Source
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.terminal import log

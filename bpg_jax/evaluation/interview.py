@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Sequence
 
 from bpg_jax import files
-from bpg_jax.data.numbers import folded, to_number
+from bpg_jax.data.formats.numbers import folded, to_number
 from bpg_jax.data.records import Message
 from bpg_jax.evaluation.blind import Answer, Item, Scale, rated_row, transcript
 from bpg_jax.terminal import printable

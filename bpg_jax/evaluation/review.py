@@ -7,7 +7,7 @@ import numpy as np
 
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Origin, Prompt, Record
-from bpg_jax.data.tokenizer import Tokenizer
+from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.evaluation.wording import habits, word_changes
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_replies

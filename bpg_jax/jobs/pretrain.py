@@ -7,8 +7,8 @@ import jax
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.records import Record
-from bpg_jax.data.tokenizer import Tokenizer
-from bpg_jax.data.vocabulary import Vocabulary
+from bpg_jax.data.tokens.tokenizer import Tokenizer
+from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.jobs.inputs import describe_data, usable_examples

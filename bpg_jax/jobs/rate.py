@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.formats.rows import to_name
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import merge_repeats, read_records, read_replies
 from bpg_jax.data.records import Record
-from bpg_jax.data.rows import to_name
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.blind import Answer, Item, Scale, item_key, rated_row, shuffled_items

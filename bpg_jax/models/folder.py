@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from bpg_jax import files
-from bpg_jax.data.chat_tokenizer import ChatTokenizer
-from bpg_jax.data.vocabulary import Vocabulary
+from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
+from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
 from bpg_jax.models.huggingface import load_pretrained
 from bpg_jax.models.llama import LlamaPolicy

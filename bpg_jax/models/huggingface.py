@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from bpg_jax.data.chat_tokenizer import FILES, ChatTokenizer
+from bpg_jax.data.tokens.chat_tokenizer import FILES, ChatTokenizer
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, PathLike, as_path, read_json, write_json
 from bpg_jax.models.huggingface_config import read_policy

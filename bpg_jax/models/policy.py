@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bpg_jax.core.ragged import Ragged
-from bpg_jax.data.tokenizer import Tokenizer
+from bpg_jax.data.tokens.tokenizer import Tokenizer
 
 Params = Any  # Nested dictionaries of float32 arrays.
 

@@ -3,7 +3,7 @@ import json
 import pytest
 import tokenizers
 
-from bpg_jax.data.chat_tokenizer import ChatTokenizer
+from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.errors import UserError
 from bpg_jax.files import as_path
 from tests.models.huggingface_folders import SPECIAL, TEMPLATE, dialogue, write_tokenizer

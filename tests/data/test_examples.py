@@ -4,7 +4,7 @@ import pytest
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import encode
 from bpg_jax.data.records import Message, Origin, Record
-from bpg_jax.data.vocabulary import Vocabulary
+from bpg_jax.data.tokens.vocabulary import Vocabulary
 
 TEXTS = ["one two three", "two three four", "naïve café 🍜"] * 3
 WORDS = Vocabulary.learn(TEXTS, kind="word", size=50)

@@ -4,8 +4,8 @@ import logging
 import pytest
 
 from bpg_jax import Columns, UserError
-from bpg_jax.data import text as limits
-from bpg_jax.data.messages import MAX_MESSAGES
+from bpg_jax.data.formats import text as limits
+from bpg_jax.data.formats.messages import MAX_MESSAGES
 from bpg_jax.data.reading import read_prompts, read_rated, read_records
 from bpg_jax.data.writing import write_records
 from bpg_jax.terminal import log

@@ -1,6 +1,6 @@
 import pytest
 
-from bpg_jax.data.vocabulary import Vocabulary
+from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.evaluation.review import pieces
 from bpg_jax.evaluation.wording import habits, word_changes
 

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bpg_jax.data.layout import ID_NAMES, Layout
+from bpg_jax.data.formats.layout import ID_NAMES, Layout
+from bpg_jax.data.formats.numbers import RatingParser, to_name
+from bpg_jax.data.formats.rows import take_ratings
+from bpg_jax.data.formats.text import Row, Rows
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.numbers import RatingParser, to_name
 from bpg_jax.data.records import RATING_FIELDS
-from bpg_jax.data.rows import take_ratings
-from bpg_jax.data.text import Row, Rows
 from bpg_jax.errors import UserError
 
 UNMATCHED = "of ratings whose id matches no reply"

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from bpg_jax import files
-from bpg_jax.data.layout import ID_NAMES, MAX_COLUMNS, Layout
+from bpg_jax.data.formats.layout import ID_NAMES, MAX_COLUMNS, Layout
+from bpg_jax.data.formats.numbers import folded
+from bpg_jax.data.formats.text import MAX_LINE, Rows, lines, open_text, parse_json
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.numbers import folded
-from bpg_jax.data.text import MAX_LINE, Rows, lines, open_text, parse_json
 from bpg_jax.errors import UserError
 
 HEADER_ROWS = 50  # How far down the header may be.

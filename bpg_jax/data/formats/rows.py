@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from bpg_jax.data.messages import has_text, to_messages, to_text
+from bpg_jax.data.formats.messages import has_text, to_messages, to_text
+from bpg_jax.data.formats.numbers import RatingParser, folded, to_name, to_number
+from bpg_jax.data.formats.text import Row
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.numbers import RatingParser, folded, to_name, to_number
 from bpg_jax.data.records import Message, Origin, Record
-from bpg_jax.data.text import Row
 from bpg_jax.errors import UserError
 
 _UNKNOWN_LOGPROB = -9999.0  # OpenAI's and vLLM's mark for a value that they do not have.

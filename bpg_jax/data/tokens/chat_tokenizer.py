@@ -10,8 +10,8 @@ from typing import Any
 
 import tokenizers
 
-from bpg_jax.data.chat_template import ChatTemplate
 from bpg_jax.data.records import Message, Prompt
+from bpg_jax.data.tokens.chat_template import ChatTemplate
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from bpg_jax.data.messages import MAX_MESSAGES
+from bpg_jax.data.formats.messages import MAX_MESSAGES
+from bpg_jax.data.formats.text import Row, nested
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.text import Row, nested
 from bpg_jax.errors import UserError
 
 

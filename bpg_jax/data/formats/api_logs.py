@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bpg_jax.data.layout import ID_NAMES, Layout
+from bpg_jax.data.formats.layout import ID_NAMES, Layout
+from bpg_jax.data.formats.numbers import to_name
+from bpg_jax.data.formats.text import Row, Rows, nested
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.numbers import to_name
-from bpg_jax.data.text import Row, Rows, nested
 from bpg_jax.errors import UserError
 
 _WRAPPING = frozenset(("request", "response", "body", "method", "url", "error"))

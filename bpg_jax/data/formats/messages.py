@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from bpg_jax.data.formats.layout import Layout
+from bpg_jax.data.formats.numbers import folded
+from bpg_jax.data.formats.text import Row
 from bpg_jax.data.grouping import prompt_key
-from bpg_jax.data.layout import Layout
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.numbers import folded
 from bpg_jax.data.records import RATING_FIELDS, REPLY_FIELDS, Message, Prompt
-from bpg_jax.data.text import Row
 from bpg_jax.errors import UserError
 
 MAX_MESSAGES = 1_000

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.formats.numbers import folded
+from bpg_jax.data.formats.text import Row
 from bpg_jax.data.notes import shown
-from bpg_jax.data.numbers import folded
-from bpg_jax.data.text import Row
 from bpg_jax.errors import UserError
 
 MAX_COLUMNS = 2_000

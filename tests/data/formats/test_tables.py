@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from bpg_jax import UserError
-from bpg_jax.data import tables
+from bpg_jax.data.formats import tables
 from tests.data.data_files import assistant, brief, read, text, user
 
 HEADER = ["prompt", "completion", "rating"]

@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Iterator
 
 from bpg_jax import files
-from bpg_jax.data import tables
-from bpg_jax.data.api_logs import Exchanges, is_api_line
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.joining import RatingsById, is_lone_rating
-from bpg_jax.data.layout import Layout
-from bpg_jax.data.messages import pair, turns
+from bpg_jax.data.formats import tables
+from bpg_jax.data.formats.api_logs import Exchanges, is_api_line
+from bpg_jax.data.formats.joining import RatingsById, is_lone_rating
+from bpg_jax.data.formats.layout import Layout
+from bpg_jax.data.formats.messages import pair, turns
+from bpg_jax.data.formats.numbers import RatingParser, folded
+from bpg_jax.data.formats.open_webui import feedback_row, is_feedback
+from bpg_jax.data.formats.text import Row, Rows, json_rows, nested
 from bpg_jax.data.notes import Notes
-from bpg_jax.data.numbers import RatingParser, folded
-from bpg_jax.data.open_webui import feedback_row, is_feedback
-from bpg_jax.data.text import Row, Rows, json_rows, nested
 from bpg_jax.errors import UserError
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt")

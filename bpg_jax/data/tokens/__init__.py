@@ -1,0 +1,1 @@
+"""The Tokenizer protocol and its two implementations."""
