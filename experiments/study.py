@@ -107,7 +107,11 @@ class Study:
 def trained(
     start: Model, log: Sequence[Record], measure: Callable[[Model], Scores], **settings: Any
 ) -> Scores:
-    """The scores of the model that `bpg train` would make with these flags."""
+    """The scores of the epoch that the held-out ratings choose under these flags.
+
+    `bpg train` would also pass over an epoch whose greedy replies break down. That is left out
+    here, so that a method that collapses is seen to.
+    """
     options, rated = TrainOptions(**settings), usable_examples(start, list(log))
     outcome = improve(start, rated, options, cache_gb=RunOptions().cache_gb)
     return {**measure(outcome.model), "epoch": outcome.epoch, "history": outcome.history}

@@ -25,7 +25,6 @@ from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import log
 from bpg_jax.training.improvement import Outcome, check_trainable, improve
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
-from bpg_jax.training.path import sharpens_first
 
 _UNRATED_PER_RATED = 4  # As many as the default number of epochs can mix in.
 _SOURCES = {
@@ -161,7 +160,7 @@ def _unrated(model: Model, path: PathLike, columns: Columns, rated: int, seed: i
 
 
 def _result(
-    outcome: Outcome, rated: Examples, options: TrainOptions, faults: list[str]
+    outcome: Outcome, rated: Examples, options: TrainOptions, alarms: list[str]
 ) -> dict[str, Any]:
     ratings = [rating for record in rated.records for rating in record.ratings]
     checked = options.resolved().folds > 1
@@ -176,9 +175,9 @@ def _result(
         "mean_rating": float(np.mean(ratings)),
         "behaviour": dict(collections.Counter(outcome.sources)),
         "selected_epoch": outcome.epoch,
-        "sharpened_only": outcome.epoch == 1 and sharpens_first(options.resolved()),
+        "sharpened_only": outcome.sharpened_only,
         "held_out_gain": metrics.get("held_out_gain"),
         "held_out_z": metrics.get("held_out_z"),
         "passed_over": [row["epoch"] for row in outcome.history if row.get("broke_down")],
-        "alarms": faults,
+        "alarms": alarms,
     }

@@ -36,6 +36,7 @@ _CRITIC_WARM_UP = 2  # Passes before the policy moves.
 class Outcome:
     model: Model  # The starting model itself, if nothing was learned.
     epoch: int  # The one selected; 0 for the starting model.
+    sharpened_only: bool
     history: list[Metrics]
     sources: list[str]  # Where each reply's q came from.
 
@@ -55,8 +56,9 @@ def improve(
     course = RatedCourse(model, rated, options, behaviour_model, unrated, cache_gb, is_broken)
     trainable, history = follow(course.trainer, course, folder)
     if (best := course.best(history)) is None:
-        return Outcome(model, 0, history, course.sources)
-    return Outcome(course.trainer.model_with(trainable), best + 1, history, course.sources)
+        return Outcome(model, 0, False, history, course.sources)
+    trained = course.trainer.model_with(trainable)
+    return Outcome(trained, best + 1, best < course.sharpening, history, course.sources)
 
 
 def check_trainable(rated: Examples, options: TrainOptions) -> None:
@@ -92,7 +94,7 @@ class RatedCourse:
     ) -> None:
         self._options = settings = options.resolved()
         self._is_broken = is_broken
-        self.rounds = options.epochs
+        self.rounds, self.sharpening = options.epochs, path.sharpening_epochs(settings)
         self._rewards, conversations = _rewards_and_conversations(rated, settings)
         folds = selection.assign_folds(conversations, settings.folds, options.seed)
         self._split = selection.Split(folds, conversations, prompt_numbers(rated.records))
@@ -191,19 +193,17 @@ class RatedCourse:
         return metrics
 
     def vet(self, number: int, trainable: Params) -> Metrics:
-        only_sharpened = number < path.sharpens_first(self._options)
-        if self._is_broken is None or self._options.folds == 1 or only_sharpened:
+        if self._is_broken is None or self._options.folds == 1 or number < self.sharpening:
             return {}
         return {"broke_down": int(self._is_broken(self.trainer.model_with(trainable)))}
 
     def best(self, history: list[Metrics]) -> int | None:
         if self._options.folds == 1:
             return len(history) - 1
-        return selection.best_round(history, sharpened_first=path.sharpens_first(self._options))
+        return selection.best_round(history, sharpened_first=bool(self.sharpening))
 
     def is_hopeless(self, history: list[Metrics]) -> bool:
-        learning = history[path.sharpens_first(self._options) :]
-        return self._options.folds > 1 and selection.has_stalled(learning)
+        return self._options.folds > 1 and selection.has_stalled(history[self.sharpening :])
 
     def _shuffled(self, rows: np.ndarray, *keys: int) -> np.ndarray:
         return np.random.default_rng([self._options.seed, *keys]).permutation(rows)

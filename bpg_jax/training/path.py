@@ -16,18 +16,18 @@ _SHARPENING_PENALTY = 0.02
 _SCALE_RATE = 1.5  # Times the bias's, so that the scale has settled when an epoch is judged.
 
 
-def sharpens_first(options: Any) -> bool:
-    """Whether epoch 1 trains the logit scale alone.
+def sharpening_epochs(options: Any) -> int:
+    """How many epochs at the start train the logit scale alone: one, or none.
 
     Sharpening raises the ratings of sampled replies and leaves greedy ones as they were. As a
     candidate of its own, it is the bar that any change to what the model says must clear.
     """
-    return options.folds > 1 and options.epochs > 3
+    return int(options.folds > 1 and options.epochs > 3)
 
 
 def rates_at(number: int, options: Any, replies: int) -> Rates:
     """For the epoch `number`, counted from 0, under resolved `TrainOptions`."""
-    scale_rate, first = _SCALE_RATE * options.bias_learning_rate, int(sharpens_first(options))
+    scale_rate, first = _SCALE_RATE * options.bias_learning_rate, sharpening_epochs(options)
     remaining = (options.epochs - 1 - number) / (options.epochs - first)
     strength = options.penalty * _PATH**remaining / replies
     rates = Rates(
@@ -47,6 +47,6 @@ def rates_at(number: int, options: Any, replies: int) -> Rates:
 
 def caution_at(number: int, options: Any) -> Caution:
     """Full in the first epoch that moves the weights, then fading in step with the penalty."""
-    first = int(sharpens_first(options))
+    first = sharpening_epochs(options)
     share = _PATH ** -(max(number - first, 0) / (options.epochs - first))
     return Caution(1 - share * (1 - options.ratio_power), share * options.anchor)
