@@ -100,6 +100,7 @@ def arms(task: Task, study: Study, ablate: bool) -> list[Arm]:
         arm(f"{DEFAULT}, constant critic, lam=1.0", critic="constant", lam=1.0),
         *(arm(f"{DEFAULT}, gtd critic, lam={lam}", critic="gtd", lam=lam) for lam in (0.5, 0.9)),
         arm(f"{DEFAULT}, no selection", folds=1),
+        arm(f"{DEFAULT}, plain ratios", ratio_power=1.0, anchor=0.0),
     ]
     return rows + others * ablate
 
