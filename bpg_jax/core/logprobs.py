@@ -56,17 +56,20 @@ def output_logprobs(
 def _forward(
     dtype: str, hidden: Array, kernel: Array, bias: Array, tokens: Array, temperatures: Array
 ) -> tuple[Array, tuple[Array, ...]]:
-    logits = (product("nh,vh->nv", hidden, kernel, dtype) + bias) * (1 / temperatures)[:, None]
-    normaliser = jax.nn.logsumexp(logits, axis=1)
+    logits = product("nh,vh->nv", hidden, kernel, dtype) + bias
+    peak = logits.max(axis=1)
+    masses = jnp.exp((logits - peak[:, None]) * (1 / temperatures)[:, None])
+    total = masses.sum(axis=1)
     picked = jnp.take_along_axis(logits, tokens[:, None], axis=1, mode="clip")[:, 0]
-    return picked - normaliser, (hidden, kernel, tokens, temperatures, logits, normaliser)
+    logprobs = (picked - peak) / temperatures - jnp.log(total)
+    return logprobs, (hidden, kernel, tokens, temperatures, masses, total)
 
 
 def _backward(dtype: str, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array | None, ...]:
-    """One pass over the logits, where autodiff would make several and a scatter."""
-    hidden, kernel, tokens, temperatures, logits, normaliser = saved
-    chosen = tokens[:, None] == jnp.arange(logits.shape[1])
-    errors = (chosen - jnp.exp(logits - normaliser[:, None])) * (cotangent / temperatures)[:, None]
+    """One pass over the vocabulary, where autodiff would make several and a scatter."""
+    hidden, kernel, tokens, temperatures, masses, total = saved
+    chosen = tokens[:, None] == jnp.arange(masses.shape[1])
+    errors = (chosen - masses * (1 / total)[:, None]) * (cotangent / temperatures)[:, None]
     d_hidden = product("nv,vh->nh", errors, kernel, dtype)
     d_kernel = product("nv,nh->vh", errors, hidden, dtype)
     return d_hidden, d_kernel, errors.sum(axis=0), None, None

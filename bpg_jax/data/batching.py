@@ -40,7 +40,7 @@ class Tokens:
         self.ids = np.concatenate(sequences)
         self.lengths = np.array([len(sequence) for sequence in sequences], np.int32)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.longest = round_up(self.lengths.max(), bits=2)
+        self.longest = round_up(self.lengths.max(), bits=4)
         # Rounding down leaves less to pad, unless that would split data that fits in one batch.
         rounding = 1 if batch_size >= len(sequences) else 15 / 16
         typical = rounding * batch_size * self.lengths.mean()
