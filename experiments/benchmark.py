@@ -6,6 +6,7 @@ Both sides get the same weights and batches, in float32, on every core or on one
 first agree on losses and gradients. Timings are interleaved, and each figure is a median.
 """
 
+import dataclasses
 import json
 import os
 import platform
@@ -20,22 +21,26 @@ from absl import app, flags
 
 from bpg_jax.cli.process import reuse_freed_memory
 from bpg_jax.core.products import product
+from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
+from bpg_jax.inference.features import cache_features
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_from_ids
 from bpg_jax.models.policy import Model
 from bpg_jax.training import steps
-from bpg_jax.training.dataset import Dataset
-from bpg_jax.training.objective import Knobs, Objective
+from bpg_jax.training.change import Change
+from bpg_jax.training.experience import Experience
+from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates
-from bpg_jax.training.trainer import Trainer
+from bpg_jax.training.trainer import Trainer, Update, Weighting, minibatch
 from experiments import torch_peer, workload
 from experiments.torch_peer import Peer, Stepper, padded
 
 BATCH = 64
-KNOBS = Knobs(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
+SETTINGS = LossSettings(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
 BPG_RATES = Rates(1e-5, 1e-5, 1e-5, 0.01, 0.01, 0.01)
 ML_RATES = Rates(1e-5, 1e-5, 1e-5, max_norm=1.0)
+WEIGHTING = Weighting(every_row=1 / BATCH)
 TOLERANCE = 1e-3
 
 Work = Callable[[], float]  # Does something, and returns how many units of it were done.
@@ -47,23 +52,27 @@ class Training:
     def __init__(self, model: Model, examples: Examples, *, bpg: bool) -> None:
         self.model, self.examples, self.bpg = model, examples, bpg
         self.rates = BPG_RATES if bpg else ML_RATES
-        self.data = data = Dataset(model, examples, BATCH, cache_gb=8 * bpg)
+        tokens, chance = Packer(examples.prompts, examples.replies, BATCH), np.random.default_rng(1)
+        self.experience, self.cache = Experience.unrated(tokens), None
         if bpg:
-            chance = np.random.default_rng(1)
-            data.rated_weights[:], data.likelihood_weights[:] = 1, 0
-            data.rewards[:] = chance.random(len(data))
-            noise = chance.normal(0, 0.3, len(data.behaviour))
-            data.behaviour[:] = noise - np.log(model.tokenizer.vocab_size)
-        objective = Objective("bpg" if bpg else "ml")
-        self.trainer = Trainer(model, data, objective, KNOBS, train_all=not bpg, penalised=bpg)
-        self.batches = data.packer.batches(np.arange(len(data)))[: None if bpg else 2]
+            noise = chance.normal(0, 0.3, len(tokens.replies.ids))
+            self.experience = dataclasses.replace(
+                self.experience,
+                rewards=chance.random(len(tokens)).astype(np.float32),
+                behaviour=(noise - np.log(model.tokenizer.vocab_size)).astype(np.float32),
+            )
+            self.cache = cache_features(model, tokens, budget_gb=8)
+        objective = Objective("bpg_over_length" if bpg else None)
+        self.trainer = Trainer(Change(model, train_all=not bpg), objective, SETTINGS, penalised=bpg)
+        self.batches = tokens.in_order()[: None if bpg else 2]
 
     def ours(self) -> Work:
         learners = [self.trainer.new_learner()]
 
         def work() -> float:
             for rows in self.batches:
-                learners[0] = self.trainer.update(learners[0], [rows], self.rates, 1 / BATCH)
+                update = Update([rows], self.rates, WEIGHTING)
+                learners[0] = self.trainer.update(learners[0], self.experience, self.cache, update)
             jax.block_until_ready(learners)
             return 1 if self.bpg else len(self.batches)
 
@@ -94,9 +103,9 @@ class Training:
     def disagreement(self) -> float:
         """The largest relative gap in the loss or a gradient, between us and either peer."""
         trainer, rows = self.trainer, self.batches[0]
-        feed = self.data.feed(self.data.pack(rows), 1 / BATCH)
+        data = minibatch(self.experience, self.cache, self.experience.tokens.pack(rows), WEIGHTING)
         learner, ours = steps.accumulate(
-            trainer.plan, trainer.new_learner(), None, trainer.fixed, feed
+            trainer.program, trainer.new_learner(), None, trainer.constants, data
         )
         gaps = []
         for packed in (False, True):
@@ -124,13 +133,13 @@ class Training:
         replies = padded(self.examples.take(rows).replies)
         logprobs = peer.logprobs(features, replies)
         if not self.bpg:
-            return -logprobs.sum() / KNOBS.mean_length / BATCH
-        each = self.data.packer.replies.split(self.data.behaviour)
+            return -logprobs.sum() / SETTINGS.mean_length / BATCH
+        each = self.experience.tokens.replies.split(self.experience.behaviour)
         behaviour, rewards = (
             torch.as_tensor(x, device=torch_peer.DEVICE)
-            for x in (np.concatenate([each[row] for row in rows]), self.data.rewards[rows])
+            for x in (np.concatenate([each[row] for row in rows]), self.experience.rewards[rows])
         )
-        return torch_peer.bpg_loss(logprobs, behaviour, rewards, replies.mask, KNOBS) / BATCH
+        return torch_peer.bpg_loss(logprobs, behaviour, rewards, replies.mask, SETTINGS) / BATCH
 
 
 def sampling(model: Model, prompts: list[np.ndarray]) -> dict[str, Work]:
@@ -189,7 +198,7 @@ def run(hidden: int, embed: int, vocabulary: int, replies: int, repeats: int) ->
         "bpg_torch": bpg.theirs(packed=False),
         "bpg_torch_cached_packed": bpg.theirs(packed=True, cached=True),
         "bpg_torch_cached_padded": bpg.theirs(packed=False, cached=True),
-        "cache_building": lambda: len(Dataset(model, examples, BATCH, cache_gb=8)) / replies,
+        "cache_building": lambda: cache_features(model, bpg.experience.tokens, 8) is not None,
         "pretrain": pretraining.ours(),
         "pretrain_torch_padded": pretraining.theirs(packed=False),
         "pretrain_torch_packed": pretraining.theirs(packed=True),

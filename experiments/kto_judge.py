@@ -7,16 +7,15 @@ import jax
 import numpy as np
 
 from bpg_jax import files
+from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated
+from bpg_jax.inference.features import FeatureCache, cache_features, logprobs_of
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
-from bpg_jax.models.policy import Model
-from bpg_jax.training.dataset import Dataset
-from bpg_jax.training.objective import Knobs, Objective
-from bpg_jax.training.optimiser import split
-from bpg_jax.training.trainer import Trainer
+from bpg_jax.models.policy import Model, Params
+from bpg_jax.training.change import Change
 from experiments import kto_results
 
 
@@ -43,19 +42,18 @@ class Judge:
         return [kto_results.Answer(*row) for row in files.read_json(path)]
 
     def mean_logprobs(self, model: Model) -> list[float]:
-        trainer = self._trainer
-        trainable, frozen = split(model.params, model.policy.roles(model.params))
-        if not jax.tree.all(jax.tree.map(np.array_equal, frozen, trainer.fixed.frozen)):
+        frozen, tokens, cache = self._frozen
+        if not jax.tree.all(jax.tree.map(np.array_equal, frozen, Change(model).frozen)):
             raise ValueError(f"{model.name} does not have the starting model's frozen layers.")
-        learner = trainer.new_learner()._replace(trainable=trainable)
-        logprobs, _ = trainer.predict([learner], [np.arange(len(self._records))])
-        return [float(row.mean()) for row in trainer.dataset.packer.replies.split(logprobs)]
+        logprobs = logprobs_of(model, tokens, cache, np.ones(len(tokens), np.float32))
+        return [float(row.mean()) for row in tokens.replies.split(logprobs)]
 
     @functools.cached_property
-    def _trainer(self) -> Trainer:
+    def _frozen(self) -> tuple[Params, Packer, FeatureCache | None]:
         start = self._load("start")
-        dataset = Dataset(start, encode_for(start, self._records), 16, cache_gb=np.inf)
-        return Trainer(start, dataset, Objective("ml"), Knobs())
+        examples = encode_for(start, self._records)
+        tokens = Packer(examples.prompts, examples.replies, 16)
+        return Change(start).frozen, tokens, cache_features(start, tokens, np.inf)
 
     def _load(self, folder: str) -> Model:
         return load_model(self._out / folder, trainable_layers=self._layers)

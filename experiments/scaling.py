@@ -19,25 +19,19 @@ def one_epoch(replies: int) -> dict[str, float]:
     """A default epoch of a default LSTM: every fold, and the scoring of held-out ratings."""
     reuse_freed_memory()
     from bpg_jax.runtime.options import RunOptions
-    from bpg_jax.training.improvement import RatedCourse
-    from bpg_jax.training.loop import follow
     from bpg_jax.training.options import PretrainOptions, TrainOptions
+    from bpg_jax.training.pipeline import improve
+    from bpg_jax.training.recipe import Recipe
     from experiments import workload
 
     shape = PretrainOptions()
     model = workload.random_model(shape.hidden_size, shape.embed_size, shape.vocab_size)
     examples = workload.random_examples(model, replies)
     began = time.perf_counter()
-    course = RatedCourse(model, examples, TrainOptions(epochs=1), None, None, RunOptions().cache_gb)
-    learners = course.learners()
-    course.learners = lambda: learners  # type: ignore[method-assign]
-    course.trainer.update(course.trainer.new_learner(), *course.updates(0)[0][1:])  # Compiles.
-    prepared = time.perf_counter()
-    follow(course.trainer, course, None)
+    improve(model, examples, Recipe.of(TrainOptions(epochs=1)), cache_gb=RunOptions().cache_gb)
     return {
         "replies": replies,
-        "preparing_seconds": prepared - began,
-        "epoch_seconds": time.perf_counter() - prepared,
+        "seconds": time.perf_counter() - began,
         "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
     }
 

@@ -22,8 +22,9 @@ from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.terminal import log
-from bpg_jax.training.improvement import improve
 from bpg_jax.training.options import PretrainOptions, TrainOptions
+from bpg_jax.training.pipeline import improve
+from bpg_jax.training.recipe import Recipe
 
 START, DEFAULT = "ML", "BPG from ML"
 BASELINES = ("bpg_nis", "opg", "filtered", "rwr", "topr")
@@ -107,14 +108,11 @@ class Study:
 def trained(
     start: Model, log: Sequence[Record], measure: Callable[[Model], Scores], **settings: Any
 ) -> Scores:
-    """The scores of the epoch that the held-out ratings choose under these flags.
-
-    `bpg train` would also pass over an epoch whose greedy replies break down. That is left out
-    here, so that a method that collapses is seen to.
-    """
-    options, rated = TrainOptions(**settings), usable_examples(start, list(log))
-    outcome = improve(start, rated, options, cache_gb=RunOptions().cache_gb)
-    return {**measure(outcome.model), "epoch": outcome.epoch, "history": outcome.history}
+    """The scores of the model that `bpg train` would write under these flags."""
+    recipe, rated = Recipe.of(TrainOptions(**settings)), usable_examples(start, list(log))
+    outcome = improve(start, rated, recipe, cache_gb=RunOptions().cache_gb)
+    from_log = outcome.from_log
+    return {**measure(outcome.model), "epoch": from_log.epoch, "history": from_log.history}
 
 
 def logged(bot: Model, prompts: Sequence[Prompt], seed: int) -> list[Record]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from bpg_jax.training.objective import Knobs
+from bpg_jax.training.losses import LossSettings
 from bpg_jax.training.optimiser import Rates
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -121,16 +121,16 @@ class Peer(nn.Module):
 
 
 def bpg_loss(
-    logprobs: Tensor, behaviour: Tensor, rewards: Tensor, mask: Tensor, knobs: Knobs
+    logprobs: Tensor, behaviour: Tensor, rewards: Tensor, mask: Tensor, settings: LossSettings
 ) -> Tensor:
     """The sum over replies, with the truncated trace and the constant critic."""
     logprobs = torch.zeros(mask.shape, device=DEVICE).masked_scatter(mask, logprobs)
     with torch.no_grad():
         log_q = torch.zeros_like(logprobs).masked_scatter(mask, behaviour)
-        ratios = (logprobs - log_q).clamp(max=np.log(knobs.clip)).exp()
-        cuts = torch.where(mask, knobs.lam * ratios.clamp(max=1), 1)
+        ratios = (logprobs - log_q).clamp(max=np.log(settings.clip)).exp()
+        cuts = torch.where(mask, settings.lam * ratios.clamp(max=1), 1)
         later = functional.pad(cuts[:, 1:], (0, 1), value=1).flip(1).cumprod(1).flip(1)
-        advantages = (rewards - knobs.mean_reward) / knobs.reward_deviation / mask.sum(1)
+        advantages = (rewards - settings.mean_reward) / settings.reward_deviation / mask.sum(1)
     return -(ratios * later * advantages[:, None] * logprobs).sum()
 
 

@@ -70,6 +70,16 @@ class Packer:
         self.prompts = Tokens(prompts, self.batch_size)
         self.replies = Tokens(replies, self.batch_size)
 
+    def __len__(self) -> int:
+        return len(self.replies.lengths)
+
+    def singly(self) -> "Packer":
+        """The same examples, one to a batch."""
+        return Packer(*(side.split(side.ids) for side in (self.prompts, self.replies)), 1)
+
+    def in_order(self) -> list[np.ndarray]:
+        return self.batches(np.arange(len(self)))
+
     def batches(self, order: np.ndarray) -> list[np.ndarray]:
         """Cuts `order` into batches. The cuts do not depend on the number of devices."""
         limits = [self.replies, self.prompts]

@@ -75,3 +75,14 @@ def _prompt_tree(prompts: Sequence[Prompt]) -> tuple[dict[Prompt, Prompt], dict[
         if prompt in parents:
             endings[parents[prompt]] += endings[prompt]
     return parents, endings
+
+
+def assign_folds(conversations: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. A conversation stays whole, and fold 0 upward are never empty."""
+    unique, index = np.unique(conversations, return_inverse=True)
+    return (np.random.default_rng(seed).permutation(len(unique)) % folds)[index]
+
+
+def prompt_numbers(records: Sequence[Record]) -> np.ndarray:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(record.prompt, len(numbers)) for record in records])

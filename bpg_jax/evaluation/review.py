@@ -3,77 +3,42 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Origin, Prompt, Record
 from bpg_jax.data.tokens.tokenizer import Tokenizer
-from bpg_jax.evaluation.wording import habits, word_changes
-from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.sampling import Reply, sample_replies
+from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for, score_examples
+from bpg_jax.inference.wording import habits, word_changes
 from bpg_jax.models.policy import Model
 
-PROMPTS = 128
 SHOWN = 10  # Examples, and words each way.
 SHOWN_TURNS = 3
 SHOWN_CHARACTERS = 400
-_SHORTEST_LIMIT = 64  # Tokens.
-# The rise in the share of replies with each fault that counts as breaking down. Sound replies
-# repeat a phrase now and then, the more so the longer they are.
-_FAULTS = {
-    "unfinished": (0.1, "never end"),
-    "empty": (0.1, "are empty"),
-    "repeating": (0.25, "repeat a phrase"),
-}
 
 
-class Reviewer:
-    """Compares models with the one they were trained from, on a sample of the rated prompts."""
-
-    def __init__(self, before: Model, rated: Examples, *, seed: int) -> None:
-        distinct = list(dict.fromkeys(record.prompt for record in rated.records))
-        order = np.random.default_rng(seed).permutation(len(distinct))
-        self._prompts = [distinct[i] for i in order[: PROMPTS // 4 if before.is_large else PROMPTS]]
-        # Raters may well prefer longer replies, so the limit lies far beyond what they were shown.
-        long = int(np.percentile([len(reply) for reply in rated.replies], 95))
-        self._limit = min(max(2 * long, _SHORTEST_LIMIT), before.policy.max_reply_tokens)
-        self._before = before
-        self._decoded: dict[str, list[Reply]] = {}
-
-    def alarms(self, after: Model) -> list[str]:
-        """Ways in which greedy replies broke down. Scoring logged replies cannot show these."""
-        old, new = _habits(self._replies(self._before)), _habits(self._replies(after))
-        return [
-            f"{new[name]:.0%} of greedy replies now {fault}, up from {old[name]:.0%}."
-            for name, (rise, fault) in _FAULTS.items()
-            if new[name] - old[name] > rise
-        ]
-
-    def review(self, after: Model) -> dict[str, Any]:
-        prompts, old, new = self._prompts, self._replies(self._before), self._replies(after)
-        changed = [index for index in range(len(prompts)) if old[index].text != new[index].text]
-        shown = changed[:SHOWN]  # The prompts are in random order, so these are not the best cases.
-        rows = [(prompts[index], replies[index]) for index in shown for replies in (old, new)]
-        marked = _mark_changes(self._before, after, rows) if rows else []
-        return {
-            "prompts": len(prompts),
-            "changed": len(changed),
-            "max_tokens": self._limit,
-            "before": _habits(old),
-            "after": _habits(new),
-            **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
-            "examples": [
-                {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
-                for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
-            ],
-        }
-
-    def _replies(self, model: Model) -> list[Reply]:
-        if model.name not in self._decoded:
-            greedy = Decoding(temperature=0, max_tokens=self._limit)
-            self._decoded[model.name] = sample_replies(model, self._prompts, greedy, seed=0)
-        return self._decoded[model.name]
+def review(
+    models: tuple[Model, Model],
+    prompts: Sequence[Prompt],
+    old: Sequence[Reply],
+    new: Sequence[Reply],
+    max_tokens: int,
+) -> dict[str, Any]:
+    """Compares the replies of the models before and after training."""
+    changed = [index for index in range(len(prompts)) if old[index].text != new[index].text]
+    shown = changed[:SHOWN]  # The prompts are in random order, so these are not the best cases.
+    rows = [(prompts[index], replies[index]) for index in shown for replies in (old, new)]
+    marked = _mark_changes(*models, rows) if rows else []
+    return {
+        "prompts": len(prompts),
+        "changed": len(changed),
+        "max_tokens": max_tokens,
+        "before": habits(old),
+        "after": habits(new),
+        **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
+        "examples": [
+            {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
+            for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
+        ],
+    }
 
 
 def pieces(
@@ -120,11 +85,6 @@ def _mark_changes(
             }
         )
     return marked
-
-
-def _habits(replies: Sequence[Reply]) -> dict[str, float]:
-    unfinished = float(np.mean([not reply.finished for reply in replies]))
-    return {**habits([reply.text for reply in replies]), "unfinished": unfinished}
 
 
 def _last_turns(prompt: Prompt) -> list[tuple[str, str]]:

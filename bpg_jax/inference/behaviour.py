@@ -17,7 +17,6 @@ _MUST_FIT = 0.8  # A sampled reply does not always encode back to the tokens tha
 @dataclasses.dataclass(frozen=True)
 class Behaviour:
     logprobs: list[np.ndarray]
-    temperatures: np.ndarray  # Policies are compared with q at the temperature it sampled at.
     sources: list[str]  # "logged", "behaviour_model" or "starting_model"
 
 
@@ -58,30 +57,24 @@ def behaviour_of(
     examples: Examples,
     start: Model,
     behaviour_model: Model | None,
-    *,
-    start_logprobs: list[np.ndarray] | None = None,
+    start_logprobs: list[np.ndarray],
 ) -> Behaviour:
-    """Takes q from the log where it can, else from `behaviour_model`, else from `start`.
-
-    `start_logprobs` saves scoring the replies again, where the caller has done so already.
-    """
-    records = examples.records
-    temperatures = np.array([scoring_temperature(record) for record in records], np.float32)
+    """Takes q from the log where it can, else from `behaviour_model`, else from `start`."""
     sources = logged_sources(examples, start)
-    logprobs = [np.array(record.logprobs or (), np.float32) for record in records]
+    logprobs = [np.array(record.logprobs or (), np.float32) for record in examples.records]
     missing = [row for row, source in enumerate(sources) if source is None]
-    rest = examples.take(missing)
-    if behaviour_model is not None:
-        require_same_tokenizer(start, behaviour_model)
-        rest = dataclasses.replace(rest, prompts=_prompts(behaviour_model, rest))
-    if behaviour_model is None and start_logprobs is not None:
+    if behaviour_model is None:
         scored = [start_logprobs[row] for row in missing]
     else:
-        scored = score_examples(behaviour_model or start, rest, temperatures[missing])
+        require_same_tokenizer(start, behaviour_model)
+        rest = examples.take(missing)
+        rest = dataclasses.replace(rest, prompts=_prompts(behaviour_model, rest))
+        temperatures = np.array([scoring_temperature(record) for record in rest.records])
+        scored = score_examples(behaviour_model, rest, temperatures)
     for row, values in zip(missing, scored, strict=True):
         logprobs[row] = values
     fallback = "behaviour_model" if behaviour_model else "starting_model"
-    return Behaviour(logprobs, temperatures, [source or fallback for source in sources])
+    return Behaviour(logprobs, [source or fallback for source in sources])
 
 
 def require_same_tokenizer(model: Model, behaviour_model: Model) -> None:

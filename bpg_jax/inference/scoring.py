@@ -74,7 +74,7 @@ def score_examples(
     params = devices.replicate(model.params)
     logprobs = np.empty(len(packer.replies.ids), np.float32)
     with progress("scoring", len(examples), unit="reply") as bar:
-        for rows in packer.batches(np.arange(len(examples))):
+        for rows in packer.in_order():
             packed = packer.pack(rows, devices.count())
             shards = devices.shard((make_batch(packer, packed), by_row[packed.rows]))
             packed.replies.store(_score(model.policy, params, shards), into=logprobs)

@@ -12,7 +12,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.reading import read_rated, read_replies
-from bpg_jax.evaluation.review import Reviewer
+from bpg_jax.evaluation.review import review
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import require_same_tokenizer
 from bpg_jax.inference.verification import logprob_warnings
@@ -23,10 +23,10 @@ from bpg_jax.runtime import devices
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import log
-from bpg_jax.training.improvement import Outcome, check_trainable, improve
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
+from bpg_jax.training.pipeline import Outcome, check_trainable, improve
+from bpg_jax.training.recipe import Recipe
 
-_UNRATED_PER_RATED = 4  # As many as the default number of epochs can mix in.
 _SOURCES = {
     "logged": "logged log-probs",
     "behaviour_model": "the behaviour model",
@@ -106,14 +106,15 @@ def train(
     records = read_rated(data, columns)
     start = load_model(model, trainable_layers=options.trainable_layers, dtype=options.dtype)
     rated = usable_examples(start, records)
-    check_trainable(rated, options)
+    recipe = Recipe.of(options)
+    check_trainable(rated, recipe)
     author = load_model(behaviour_model, dtype=options.dtype) if behaviour_model else None
     if author:
         require_same_tokenizer(start, author)
-    unrated = _unrated(start, ml_data, columns, len(rated), options.seed) if ml_data else None
+    unrated = _unrated(start, ml_data, columns, len(rated), recipe) if ml_data else None
     identity = {
         "command": "train",
-        "options": dataclasses.asdict(options.resolved()),
+        "options": recipe.as_json()["options"],
         "model": start.name,
         "behaviour_model": author and author.name,
         "data": describe_data(data, rated),
@@ -128,56 +129,57 @@ def train(
                 f"--method={options.method} has no importance ratios, so its replies can collapse "
                 "while its held-out score rises. Use it for comparison only."
             )
-        reviewer = Reviewer(start, rated, seed=options.seed)
         with folder.working():
             outcome = improve(
                 start,
                 rated,
-                options,
+                recipe,
                 behaviour_model=author,
                 unrated=unrated,
                 cache_gb=run.cache_gb,
                 folder=folder,
-                is_broken=lambda candidate: bool(reviewer.alarms(candidate)),
             )
-            review = reviewer.review(outcome.model)
+            vetting = outcome.vetting
+            replies = vetting.prompts, vetting.before, outcome.replies
+            changes = review((start, outcome.model), *replies, vetting.max_tokens)
             if devices.is_leader():
-                files.write_json(folder.path / "review.json", review)
+                files.write_json(folder.path / "review.json", changes)
             seen = seen_prompts(model) | {prompt_key(record.prompt) for record in rated.records}
             save_model(outcome.model, folder.path, seen=seen)
-            result = _result(outcome, rated, options, reviewer.alarms(outcome.model))
+            result = _result(outcome, rated, recipe)
             folder.finish(result)
     return Trained(out=str(out), **result)
 
 
-def _unrated(model: Model, path: PathLike, columns: Columns, rated: int, seed: int) -> Examples:
+def _unrated(
+    model: Model, path: PathLike, columns: Columns, rated: int, recipe: Recipe
+) -> Examples:
     names = ("prompt_column", "completion_column", "conversation_column", "encoding")
     records = read_replies(path, Columns(**{name: getattr(columns, name) for name in names}))
-    if len(records) > (most := _UNRATED_PER_RATED * rated):
+    if len(records) > (most := recipe.unrated_per_rated * rated):
         log.info(f"Mixing in a random {most:,} of the {len(records):,} replies in {path}.")
-        records = [records[i] for i in np.random.default_rng(seed).permutation(len(records))[:most]]
+        order = np.random.default_rng(recipe.seed).permutation(len(records))
+        records = [records[i] for i in order[:most]]
     return usable_examples(model, records)
 
 
-def _result(
-    outcome: Outcome, rated: Examples, options: TrainOptions, alarms: list[str]
-) -> dict[str, Any]:
+def _result(outcome: Outcome, rated: Examples, recipe: Recipe) -> dict[str, Any]:
     ratings = [rating for record in rated.records for rating in record.ratings]
-    checked = options.resolved().folds > 1
-    best = max(outcome.history, key=lambda metrics: metrics.get("held_out_z", 0))
-    metrics = outcome.history[outcome.epoch - 1] if outcome.epoch else best
+    checked, from_log = recipe.folds > 1, outcome.from_log
+    best = max(from_log.history, key=lambda metrics: metrics.get("held_out_z", 0))
+    metrics = from_log.history[from_log.epoch - 1] if from_log.epoch else best
     return {
-        "improved": outcome.epoch > 0 if checked else None,
-        "verdict": "better" if checked and outcome.epoch else "inconclusive",
-        "method": options.method,
+        "improved": from_log.epoch > 0 if checked else None,
+        "verdict": "better" if checked and from_log.epoch else "inconclusive",
+        "method": recipe.method,
         "replies": len(rated),
         "ratings": len(ratings),
         "mean_rating": float(np.mean(ratings)),
         "behaviour": dict(collections.Counter(outcome.sources)),
-        "selected_epoch": outcome.epoch,
-        "sharpened_only": outcome.sharpened_only,
+        "selected_epoch": from_log.epoch,
+        "sharpened_only": from_log.sharpened_only,
         "held_out_gain": metrics.get("held_out_gain"),
         "held_out_z": metrics.get("held_out_z"),
-        "passed_over": [row["epoch"] for row in outcome.history if row.get("broke_down")],
-        "alarms": alarms,
+        "passed_over": [row["epoch"] for row in from_log.history if row.get("broke_down")],
+        "alarms": outcome.vetting.alarms(outcome.replies),
     }

@@ -1,6 +1,6 @@
 """The GTD(λ) critic as training uses it: on whitened features, starting from the constant."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +8,11 @@ from jax import Array
 from scipy.special import logit
 
 from bpg_jax.core.critic import CriticState
-
-_DAMPING = 1.0
-_RATE = 0.005
+from bpg_jax.inference.features import FeatureCache, features_of
+from bpg_jax.models.policy import Model
+from bpg_jax.runtime import devices
+from bpg_jax.training.experience import Experience
+from bpg_jax.training.recipe import CriticRecipe
 
 
 class CriticSetup(NamedTuple):
@@ -24,11 +26,28 @@ class CriticSetup(NamedTuple):
         return jnp.pad((raw - self.centre) @ self.whitener, [(0, 0), (0, 1)], constant_values=1)
 
 
-def critic_setup(sample: np.ndarray, mean_reward: float) -> CriticSetup:
-    """Whitens the strong directions of the features, and leaves the faint ones to learn slowly."""
+def critic_setup(
+    model: Model,
+    experience: Experience,
+    cache: FeatureCache | None,
+    rows: np.ndarray,
+    recipe: CriticRecipe,
+) -> CriticSetup:
+    """Whitens the features' strong directions, as the first of `rows` show them.
+
+    The faint directions are left to learn slowly.
+    """
+    tokens, parts = experience.tokens, []
+    for batch in tokens.batches(rows):
+        packed = tokens.pack(batch, devices.count())
+        used: Any = np.asarray(features_of(model, tokens, packed, cache).reply)[packed.replies.used]
+        parts.append(np.asarray(model.policy.critic_features(used)))
+        if sum(map(len, parts)) >= recipe.sample_tokens:
+            break
+    sample, mean_reward = np.concatenate(parts), float(experience.rewards.mean())
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample, rowvar=False, bias=True)))
-    whitener = axes / np.sqrt(variances + _DAMPING * variances.mean() + 1e-12)
-    rate = _RATE / max(mean_reward * (1 - mean_reward), 0.1) ** 2  # Undoes the sigmoid's slope.
+    whitener = axes / np.sqrt(variances + recipe.damping * variances.mean() + 1e-12)
+    rate = recipe.rate / max(mean_reward * (1 - mean_reward), 0.1) ** 2  # Undoes the slope of V.
     return CriticSetup(jnp.asarray(sample.mean(axis=0)), jnp.asarray(whitener), rate, rate / 4)
 
 

@@ -4,18 +4,20 @@ import itertools
 
 import numpy as np
 
+from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.grouping import conversation_ids
-from bpg_jax.models.policy import Model, Params
+from bpg_jax.data.grouping import assign_folds, conversation_ids
+from bpg_jax.inference.features import cache_features
+from bpg_jax.models.policy import Model
 from bpg_jax.runtime.run_folder import RunFolder
-from bpg_jax.training.dataset import Dataset
-from bpg_jax.training.loop import Metrics, Update, follow, in_groups
-from bpg_jax.training.objective import Knobs, Objective
+from bpg_jax.terminal import progress
+from bpg_jax.training.change import Change
+from bpg_jax.training.experience import Experience
+from bpg_jax.training.fitting import Metrics, RunState, fit, in_groups, shuffled
+from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.options import PretrainOptions
-from bpg_jax.training.selection import assign_folds
-from bpg_jax.training.steps import Learner, Totals
-from bpg_jax.training.trainer import Trainer
+from bpg_jax.training.trainer import Trainer, Update, Weighting
 
 _ROUNDS = 10
 _HELD_OUT_SHARE = 0.05
@@ -33,62 +35,55 @@ def maximise_likelihood(
     folder: RunFolder | None = None,
 ) -> tuple[Model, Metrics]:
     """The trained model, and the metrics of the round that it comes from."""
-    dataset = Dataset(model, examples, options.batch_size, 0 if train_all else cache_gb)
-    knobs = Knobs(mean_length=float(dataset.packer.replies.lengths.mean()))
-    trainer = Trainer(model, dataset, Objective("ml"), knobs, train_all=train_all)
+    tokens = Packer(examples.prompts, examples.replies, options.batch_size)
+    experience, lengths = Experience.unrated(tokens), tokens.replies.lengths
+    cache = cache_features(model, tokens, 0 if train_all else cache_gb)
+    change = Change(model, train_all=train_all)
+    trainer = Trainer(change, Objective(None), LossSettings(mean_length=float(lengths.mean())))
+    training, held_out = _split(examples, options.seed)
+    updates = [(0, update) for update in _updates(tokens, training, options, learning_rate)]
+    ends = np.linspace(0, options.steps, min(_ROUNDS, options.steps) + 1).astype(int).tolist()
+
+    state = RunState([trainer.new_learner()], change.start).resumed(folder)
+    with progress("training", options.steps, done=state.updates) as bar:
+        for first, end in itertools.pairwise(ends[len(state.history) :]):
+            totals = fit(trainer, experience, cache, updates[first:end], state, folder, bar)
+            metrics = {"step": end, "loss": float(totals.loss) / (end - first)}
+            if len(held_out):
+                logprobs, _ = trainer.predict(state.learners[0], experience, cache, held_out)
+                surprise = -logprobs.sum() / lengths[held_out].sum()
+                metrics["held_out_perplexity"] = float(np.exp(min(surprise, 80)))
+            state.history.append(metrics)
+            if _best(state.history) is metrics:
+                state.kept = change.average([state.learners[0].trainable])
+            if folder:
+                folder.write_metrics(state.history, "step")
+    return change.applied(state.kept), _best(state.history)
+
+
+def _split(examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on, and those to hold out: none, if there is a single conversation."""
     parts = round(max(1 / _HELD_OUT_SHARE, len(examples) / _HELD_OUT_MOST))
-    folds = assign_folds(conversation_ids(examples.records), parts, options.seed)
-    course = _Course(trainer, options, learning_rate, held_out=(folds == folds.max()) & folds.any())
-    trainable, history = follow(trainer, course, folder)
-    return trainer.model_with(trainable), history[course.best(history)]
+    folds = assign_folds(conversation_ids(examples.records), parts, seed)
+    held_out = (folds == folds.max()) & folds.any()
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
 
-class _Course:
-    clock = "step"
+def _updates(
+    tokens: Packer, rows: np.ndarray, options: PretrainOptions, peak: float
+) -> list[Update]:
+    epochs = (tokens.batches(shuffled(rows, options.seed, epoch)) for epoch in itertools.count())
+    count = options.steps * options.accumulate
+    stream = list(itertools.islice(itertools.chain.from_iterable(epochs), count))
+    updates = []
+    for step, batches in enumerate(in_groups(stream, options.accumulate)):
+        done = (step + 0.5) / options.steps
+        rate = peak * min(done / 0.03, 1, (1 - done) / 0.5)  # Warm up, hold, then decay.
+        weighting = Weighting(every_row=1 / sum(map(len, batches)))
+        updates.append(Update(batches, Rates(rate, rate, rate, max_norm=1.0), weighting))
+    return updates
 
-    def __init__(
-        self, trainer: Trainer, options: PretrainOptions, peak: float, held_out: np.ndarray
-    ) -> None:
-        self._trainer, self._steps, self._peak = trainer, options.steps, peak
-        self._held_out = np.flatnonzero(held_out)
-        self.rounds = min(_ROUNDS, options.steps)
-        self._ends = np.linspace(0, options.steps, self.rounds + 1).astype(int).tolist()
-        rows, packer = np.flatnonzero(~held_out), trainer.dataset.packer
-        epochs = (
-            packer.batches(np.random.default_rng([options.seed, epoch]).permutation(rows))
-            for epoch in itertools.count()
-        )
-        stream = itertools.islice(
-            itertools.chain.from_iterable(epochs), options.steps * options.accumulate
-        )
-        self._batches = in_groups(list(stream), options.accumulate)
 
-    def learners(self) -> list[Learner]:
-        return [self._trainer.new_learner()]
-
-    def updates(self, number: int) -> list[Update]:
-        return [self._update(step) for step in range(*self._ends[number : number + 2])]
-
-    def _update(self, step: int) -> Update:
-        done = (step + 0.5) / self._steps
-        rate = self._peak * min(done / 0.03, 1, (1 - done) / 0.5)  # Warm up, hold, then decay.
-        batches = self._batches[step]
-        return Update(0, batches, Rates(rate, rate, rate, max_norm=1.0), 1 / sum(map(len, batches)))
-
-    def judge(self, number: int, learners: list[Learner], totals: Totals) -> Metrics:
-        first, end = self._ends[number : number + 2]
-        metrics = {"step": end, "loss": float(totals.loss) / (end - first)}
-        if len(self._held_out):
-            logprobs, _ = self._trainer.predict(learners, [self._held_out])
-            tokens = self._trainer.dataset.packer.replies.lengths[self._held_out].sum()
-            metrics["held_out_perplexity"] = float(np.exp(min(-logprobs.sum() / tokens, 80)))
-        return metrics
-
-    def vet(self, number: int, trainable: Params) -> Metrics:
-        return {}
-
-    def best(self, history: list[Metrics]) -> int:
-        return min(range(len(history)), key=lambda i: history[i].get("held_out_perplexity", -i))
-
-    def is_hopeless(self, history: list[Metrics]) -> bool:
-        return False
+def _best(history: list[Metrics]) -> Metrics:
+    """The last round, where nothing is held out."""
+    return min(history, key=lambda metrics: metrics.get("held_out_perplexity", -metrics["step"]))

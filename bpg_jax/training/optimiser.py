@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
-from bpg_jax.models.policy import Params, Policy
+from bpg_jax.models.policy import Params
+from bpg_jax.training.change import split
 
 
 class Rates(NamedTuple):
@@ -18,23 +19,6 @@ class Rates(NamedTuple):
     bias_penalty: float = 0.0
     scale_penalty: float = 0.0
     max_norm: float | None = None
-
-
-def roles_of(policy: Policy, params: Params, *, train_all: bool) -> Any:
-    roles = policy.roles(params)
-    return jax.tree.map(lambda r: "weight" if r == "frozen" else r, roles) if train_all else roles
-
-
-def split(params: Params, roles: Any) -> tuple[Params, Params]:
-    """(trainable, frozen), each with None where the other has an array."""
-    trainable = jax.tree.map(lambda x, role: None if role == "frozen" else x, params, roles)
-    return trainable, jax.tree.map(lambda x, role: x if role == "frozen" else None, params, roles)
-
-
-def merge(trainable: Params, frozen: Params) -> Params:
-    return jax.tree.map(
-        lambda a, b: b if a is None else a, trainable, frozen, is_leaf=lambda x: x is None
-    )
 
 
 def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.GradientTransformation:

@@ -1,7 +1,6 @@
 """The settings of `pretrain` and `train`."""
 
 import dataclasses
-from typing import Any
 
 from bpg_jax.options import Options, option
 
@@ -41,44 +40,13 @@ class PretrainOptions(_Shared):
     max_reply_tokens: int = option(96, "A longer reply is counted and left out.", at_least=2)
 
 
-# What a setting left at None becomes.
-PRESETS: dict[str, dict[str, Any]] = {
-    "default": {
-        "trace": "truncated",
-        "lam": 1.0,
-        "clip": 1.0,
-        "critic": "gtd",
-        "folds": 3,
-        "penalty": 1.0,
-        "bias_learning_rate": 0.04,
-        "ratio_power": 0.1,
-        "anchor": 0.25,
-        "centre_raters": True,
-        "centre_prompts": True,
-    },
-    "paper": {
-        "trace": "paper",
-        "lam": 0.5,
-        "clip": 5.0,
-        "critic": "constant",
-        "folds": 1,
-        "penalty": 0.0,
-        "bias_learning_rate": 3e-4,
-        "ratio_power": 1.0,
-        "anchor": 0.0,
-        "centre_raters": False,
-        "centre_prompts": False,
-    },
-}
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainOptions(_Shared):
     method: str = option("bpg", "BPG, or a baseline to compare it with.", choices=METHODS)
     preset: str = option(
         "default",
         "`paper` is the plain recipe, without a penalty or selection. It often does harm.",
-        choices=tuple(PRESETS),
+        choices=("default", "paper"),
     )
     critic: str | None = option(
         None, "What ratings are judged against.", choices=("constant", "gtd")
@@ -111,10 +79,3 @@ class TrainOptions(_Shared):
     centre_prompts: bool | None = option(
         None, "Judge a reply against the other rated replies to its prompt."
     )
-
-    def resolved(self) -> Any:
-        """A copy with the preset's value in every setting that was left at None."""
-        unset = {k: v for k, v in PRESETS[self.preset].items() if getattr(self, k) is None}
-        if self.method in ("filtered", "rwr", "topr"):  # These judge by the mean rating alone.
-            unset["critic"] = "constant"
-        return dataclasses.replace(self, **unset)

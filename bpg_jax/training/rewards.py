@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bpg_jax.data.grouping import prompt_numbers
 from bpg_jax.data.ratings import mean_ratings
 from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
@@ -23,11 +24,6 @@ def rewards_of(
         centred = ratings - prompt_effects(ratings, prompt_numbers(records))
         ratings = centred if np.ptp(centred) > 1e-9 * np.ptp(ratings) else ratings
     return (ratings - ratings.min()) / np.ptp(ratings)
-
-
-def prompt_numbers(records: Sequence[Record]) -> np.ndarray:
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(record.prompt, len(numbers)) for record in records])
 
 
 def prompt_effects(ratings: np.ndarray, prompts: np.ndarray) -> np.ndarray:

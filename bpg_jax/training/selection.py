@@ -5,12 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-# A candidate must beat the unchanged model by this many standard errors. That is more than 2
-# because each epoch is another chance for noise to pass.
-EVIDENCE = 2.5
-_MARGIN = 0.75  # In standard errors. Where two epochs are about level, the earlier moved less.
-_OVER_SHARPENING = 1.5  # Wider, since only a change to what the model says can harm greedy replies.
-_PATIENCE = 3  # Epochs without a better score, after which training stops.
+from bpg_jax.training.recipe import SelectionRecipe
 
 
 class Gain(NamedTuple):
@@ -24,12 +19,6 @@ class Split(NamedTuple):
     folds: np.ndarray
     conversations: np.ndarray
     prompts: np.ndarray
-
-
-def assign_folds(conversations: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. A conversation stays whole, and fold 0 upward are never empty."""
-    unique, index = np.unique(conversations, return_inverse=True)
-    return (np.random.default_rng(seed).permutation(len(unique)) % folds)[index]
 
 
 def held_out_gain(log_ratios: np.ndarray, rewards: np.ndarray, split: Split) -> Gain:
@@ -59,19 +48,25 @@ def _relative(log_ratios: np.ndarray, prompts: np.ndarray) -> np.ndarray:
     return log_ratios - np.where(counts > 1, means, np.median(log_ratios))
 
 
-def best_round(history: list[dict[str, float]], *, sharpened_first: bool = False) -> int | None:
+def best_epoch(
+    history: list[dict[str, float]], recipe: SelectionRecipe, *, sharpened_first: bool = False
+) -> int | None:
     """The epoch to keep. It must clearly beat no change, and beat the one before it by a margin."""
     best, score = None, 0.0
     for number, metrics in enumerate(history):
         gain, error = metrics["held_out_gain"], metrics["held_out_error"]
-        bar = score + _MARGIN * error
+        bar = score + recipe.margin * error
         if sharpened_first and number:
-            bar = max(bar, history[0]["held_out_gain"] + _OVER_SHARPENING * error)
-        if metrics["held_out_z"] >= EVIDENCE and gain > bar and not metrics.get("broke_down"):
+            bar = max(bar, history[0]["held_out_gain"] + recipe.over_sharpening * error)
+        if (
+            metrics["held_out_z"] >= recipe.evidence
+            and gain > bar
+            and not metrics.get("broke_down")
+        ):
             best, score = number, gain
     return best
 
 
-def has_stalled(history: list[dict[str, float]]) -> bool:
+def has_stalled(history: list[dict[str, float]], recipe: SelectionRecipe) -> bool:
     gains = [0.0, *(metrics["held_out_gain"] for metrics in history)]
-    return len(gains) - 1 - int(np.argmax(gains)) >= _PATIENCE
+    return len(gains) - 1 - int(np.argmax(gains)) >= recipe.patience

@@ -13,12 +13,13 @@ from bpg_jax.core.returns import importance_ratios
 from bpg_jax.inference.scoring import reply_logprobs
 from bpg_jax.models.policy import Batch, Features, Params, Policy
 from bpg_jax.runtime import devices
+from bpg_jax.training.change import merge, roles_of
 from bpg_jax.training.critic import CriticSetup
-from bpg_jax.training.objective import Knobs, Objective, Signals, batch_loss, tempered
-from bpg_jax.training.optimiser import Rates, make_optimiser, merge, roles_of
+from bpg_jax.training.losses import LossSettings, Objective, Targets, batch_loss, tempered
+from bpg_jax.training.optimiser import Rates, make_optimiser
 
 
-class Plan(NamedTuple):
+class Program(NamedTuple):
     """What is compiled in."""
 
     policy: Policy
@@ -26,12 +27,12 @@ class Plan(NamedTuple):
     train_all: bool
 
 
-class Fixed(NamedTuple):
+class Constants(NamedTuple):
     """What no step changes."""
 
     frozen: Params
     start: Params | None  # The trainable parameters' first values, where a penalty pulls to them.
-    knobs: Knobs
+    settings: LossSettings
     critic: CriticSetup | None
 
 
@@ -48,6 +49,14 @@ class Totals(NamedTuple):
         summed = jax.tree.map(jnp.add, self, other)
         return summed._replace(ratio_max=jnp.maximum(self.ratio_max, other.ratio_max))
 
+    def metrics(self, updates: int) -> dict[str, float]:
+        return {
+            "loss": float(self.loss) / updates,
+            "ratio_mean": float(self.ratios / self.tokens),
+            "ratio_max": float(self.ratio_max),
+            "clipped_fraction": float(self.clipped / self.tokens),
+        }
+
 
 class Learner(NamedTuple):
     trainable: Params
@@ -56,19 +65,23 @@ class Learner(NamedTuple):
     totals: Totals
 
 
-class Feed(NamedTuple):
+class Minibatch(NamedTuple):
     batch: Batch
     features: Features | None  # None where they are not cached.
-    signals: Signals
+    targets: Targets
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=(1, 2))
 def accumulate(
-    plan: Plan, learner: Learner, pending: Params | None, fixed: Fixed, feed: Feed
+    program: Program,
+    learner: Learner,
+    pending: Params | None,
+    constants: Constants,
+    data: Minibatch,
 ) -> tuple[Learner, Params]:
     """Adds one batch's gradient to `pending`. The critic learns at once."""
-    step = devices.on_each_shard(functools.partial(_gradients, plan))
-    gradients, critic, totals = step((learner, fixed), feed)
+    step = devices.on_each_shard(functools.partial(_gradients, program))
+    gradients, critic, totals = step((learner, constants), data)
     if pending is not None:
         gradients = jax.tree.map(jnp.add, gradients, pending)
     return learner._replace(critic=critic, totals=learner.totals.plus(totals)), gradients
@@ -76,12 +89,19 @@ def accumulate(
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def update(
-    plan: Plan, learner: Learner, pending: Params | None, fixed: Fixed, feed: Feed, rates: Rates
+    program: Program,
+    learner: Learner,
+    pending: Params | None,
+    constants: Constants,
+    data: Minibatch,
+    rates: Rates,
 ) -> Learner:
     """One more batch, then a step of the optimiser."""
-    learner, gradients = accumulate(plan, learner, pending, fixed, feed)
-    roles = roles_of(plan.policy, merge(learner.trainable, fixed.frozen), train_all=plan.train_all)
-    optimiser = make_optimiser(roles, rates, fixed.start)
+    learner, gradients = accumulate(program, learner, pending, constants, data)
+    roles = roles_of(
+        program.policy, merge(learner.trainable, constants.frozen), train_all=program.train_all
+    )
+    optimiser = make_optimiser(roles, rates, constants.start)
     changes, state = optimiser.update(gradients, learner.optimiser, learner.trainable)
     return learner._replace(
         trainable=optax.apply_updates(learner.trainable, changes), optimiser=state
@@ -89,99 +109,118 @@ def update(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def update_critic(plan: Plan, learner: Learner, fixed: Fixed, feed: Feed) -> CriticState:
+def update_critic(
+    program: Program, learner: Learner, constants: Constants, data: Minibatch
+) -> CriticState:
     """A step of the critic alone, toward the value of the starting policy."""
 
-    def one(replicated: tuple[Learner, Fixed], feed: Feed) -> CriticState | None:
-        learner, fixed = replicated
-        features = _features(plan, merge(learner.trainable, fixed.frozen), feed)
-        ratios = _ratios(feed, feed.batch.replies.pad(feed.signals.start))
-        return _critic_step(plan, learner, fixed, feed, features, ratios)
+    def one(replicated: tuple[Learner, Constants], data: Minibatch) -> CriticState | None:
+        learner, constants = replicated
+        features = _features(program, merge(learner.trainable, constants.frozen), data)
+        ratios = _ratios(data, data.batch.replies.pad(data.targets.start))
+        return _critic_step(program, learner, constants, data, features, ratios)
 
-    return devices.on_each_shard(one)((learner, fixed), feed)
+    return devices.on_each_shard(one)((learner, constants), data)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def predict(plan: Plan, learner: Learner, fixed: Fixed, feed: Feed) -> tuple[Array, Array]:
+def predict(
+    program: Program, learner: Learner, constants: Constants, data: Minibatch
+) -> tuple[Array, Array]:
     """Each token's log-prob and value, [S, N] each."""
 
-    def one(replicated: tuple[Learner, Fixed], feed: Feed) -> tuple[Array, Array]:
-        learner, fixed = replicated
-        params = merge(learner.trainable, fixed.frozen)
-        features = _features(plan, params, feed)
+    def one(replicated: tuple[Learner, Constants], data: Minibatch) -> tuple[Array, Array]:
+        learner, constants = replicated
+        params = merge(learner.trainable, constants.frozen)
+        features = _features(program, params, data)
         logprobs = reply_logprobs(
-            plan.policy, params, features, feed.batch, feed.signals.temperatures
+            program.policy, params, features, data.batch, data.targets.temperatures
         )
-        return devices.gather((logprobs, _values(plan, learner, fixed, feed, features)))
+        return devices.gather((logprobs, _values(program, learner, constants, data, features)))
 
-    return devices.on_each_shard(one)((learner, fixed), feed)
+    return devices.on_each_shard(one)((learner, constants), data)
 
 
-def _gradients(plan: Plan, replicated: tuple[Learner, Fixed], feed: Feed) -> tuple[Any, ...]:
-    learner, fixed = replicated
-    replies, signals = feed.batch.replies, feed.signals
+def _gradients(
+    program: Program, replicated: tuple[Learner, Constants], data: Minibatch
+) -> tuple[Any, ...]:
+    learner, constants = replicated
+    replies, targets = data.batch.replies, data.targets
 
     def loss_of(trainable: Params) -> tuple[Array, tuple[Features, Array]]:
-        params = merge(trainable, fixed.frozen)
-        features = _features(plan, params, feed)
-        flat = reply_logprobs(plan.policy, params, features, feed.batch, signals.temperatures)
-        values = _values(plan, learner, fixed, feed, features)
-        logprobs, behaviour, values = map(replies.pad, (flat, signals.behaviour, values))
+        params = merge(trainable, constants.frozen)
+        features = _features(program, params, data)
+        flat = reply_logprobs(program.policy, params, features, data.batch, targets.temperatures)
+        values = _values(program, learner, constants, data, features)
+        logprobs, behaviour, values = map(replies.pad, (flat, targets.behaviour, values))
         loss = batch_loss(
-            plan.objective, fixed.knobs, signals, logprobs, behaviour, values, replies.mask
+            program.objective,
+            constants.settings,
+            targets,
+            logprobs,
+            behaviour,
+            values,
+            replies.mask,
         )
         return loss, (features, logprobs)
 
     (loss, (features, logprobs)), gradients = jax.value_and_grad(loss_of, has_aux=True)(
         learner.trainable
     )
-    ratios = _ratios(feed, logprobs)
-    clipped = ratios > fixed.knobs.clip * 1.01  # By more than rounding.
-    sums = (loss, _rated(feed).sum(dtype=float), ratios.sum(), clipped.sum(dtype=float))
+    ratios = _ratios(data, logprobs)
+    clipped = ratios > constants.settings.clip * 1.01  # By more than rounding.
+    sums = (loss, _rated(data).sum(dtype=float), ratios.sum(), clipped.sum(dtype=float))
     gradients, sums = jax.lax.psum((gradients, sums), devices.AXIS)
     totals = Totals._make([*sums, jax.lax.pmax(ratios.max(), devices.AXIS)])
-    return gradients, _critic_step(plan, learner, fixed, feed, features, ratios), totals
+    return gradients, _critic_step(program, learner, constants, data, features, ratios), totals
 
 
-def _features(plan: Plan, params: Params, feed: Feed) -> Features:
-    return plan.policy.trunk(params, feed.batch) if feed.features is None else feed.features
+def _features(program: Program, params: Params, data: Minibatch) -> Features:
+    return program.policy.trunk(params, data.batch) if data.features is None else data.features
 
 
-def _rated(feed: Feed) -> Array:
-    return feed.batch.replies.mask & (feed.signals.rated_weights > 0)[:, None]
+def _rated(data: Minibatch) -> Array:
+    return data.batch.replies.mask & (data.targets.rated_weights > 0)[:, None]
 
 
-def _ratios(feed: Feed, logprobs: Array) -> Array:
+def _ratios(data: Minibatch, logprobs: Array) -> Array:
     """Before clipping, apart from a bound that keeps their sums finite."""
-    behaviour = feed.batch.replies.pad(feed.signals.behaviour)
-    behaviour = tempered(logprobs, behaviour, feed.signals.ratio_powers)
+    behaviour = data.batch.replies.pad(data.targets.behaviour)
+    behaviour = tempered(logprobs, behaviour, data.targets.ratio_powers)
     one = functools.partial(importance_ratios, clip=1e6)
-    return jax.vmap(one)(logprobs, behaviour, _rated(feed))
+    return jax.vmap(one)(logprobs, behaviour, _rated(data))
 
 
-def _values(plan: Plan, learner: Learner, fixed: Fixed, feed: Feed, features: Features) -> Array:
-    used = feed.batch.replies.used
-    if learner.critic is None or fixed.critic is None:
-        return constant_values(fixed.knobs.mean_reward, used)
-    phi = fixed.critic.features(plan.policy.critic_features(features.reply))
+def _values(
+    program: Program, learner: Learner, constants: Constants, data: Minibatch, features: Features
+) -> Array:
+    used = data.batch.replies.used
+    if learner.critic is None or constants.critic is None:
+        return constant_values(constants.settings.mean_reward, used)
+    phi = constants.critic.features(program.policy.critic_features(features.reply))
     return gtd_values(learner.critic.xi, phi, used)
 
 
 def _critic_step(
-    plan: Plan, learner: Learner, fixed: Fixed, feed: Feed, features: Features, ratios: Array
+    program: Program,
+    learner: Learner,
+    constants: Constants,
+    data: Minibatch,
+    features: Features,
+    ratios: Array,
 ) -> CriticState | None:
-    if learner.critic is None or fixed.critic is None:
+    if learner.critic is None or constants.critic is None:
         return None
-    phi = fixed.critic.features(plan.policy.critic_features(features.reply))
+    phi = constants.critic.features(program.policy.critic_features(features.reply))
     return gtd_step(
         learner.critic,
-        feed.batch.replies.pad(phi),
-        feed.signals.rewards,
-        jnp.minimum(ratios, fixed.knobs.clip),
-        _rated(feed),
-        lam=fixed.knobs.lam,
-        trace=plan.objective.trace,
-        alpha=fixed.critic.alpha,
-        beta=fixed.critic.beta,
+        data.batch.replies.pad(phi),
+        data.targets.rewards,
+        jnp.minimum(ratios, constants.settings.clip),
+        _rated(data),
+        lam=constants.settings.lam,
+        trace=program.objective.trace,
+        alpha=constants.critic.alpha,
+        beta=constants.critic.beta,
         axis_name=devices.AXIS,
     )

@@ -1,113 +1,140 @@
-"""Takes learners through a dataset. One trainer serves every model and every method."""
+"""Takes a learner through experience. One trainer serves every model and every method."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from bpg_jax.data.batching import Packer
-from bpg_jax.models.folder import fingerprint
-from bpg_jax.models.policy import Model, Params
+from bpg_jax.data.batching import Packed
+from bpg_jax.inference.features import FeatureCache
+from bpg_jax.inference.scoring import make_batch
+from bpg_jax.models.policy import Params
 from bpg_jax.runtime import devices
 from bpg_jax.training import steps
-from bpg_jax.training.critic import critic_setup, initial_critic
-from bpg_jax.training.dataset import Dataset
-from bpg_jax.training.objective import Caution, Knobs, Objective
-from bpg_jax.training.optimiser import Rates, make_optimiser, merge, roles_of, split
-from bpg_jax.training.steps import Learner, Totals
+from bpg_jax.training.change import Change
+from bpg_jax.training.critic import CriticSetup, initial_critic
+from bpg_jax.training.experience import Experience
+from bpg_jax.training.losses import LossSettings, Objective, Targets
+from bpg_jax.training.optimiser import Rates, make_optimiser
+from bpg_jax.training.steps import Learner, Minibatch, Totals
 
-_CRITIC_SAMPLE = 10_000  # Tokens.
+
+class Weighting(NamedTuple):
+    """How much each kind of row counts in an update."""
+
+    every_row: float = 1.0
+    unrated: float = 1.0  # The weight of unrated rows' likelihood.
+    known_power: float = 1.0  # The power that ratios take where q is known,
+    guessed_power: float = 1.0  # and where it is a guess.
+    guessed_anchor: float = 0.0  # The weight of those last rows' likelihood.
+
+
+class Update(NamedTuple):
+    """One step of the optimiser, on the sum of the batches' losses."""
+
+    batches: Sequence[np.ndarray]
+    rates: Rates
+    weighting: Weighting
 
 
 class Trainer:
     def __init__(
         self,
-        model: Model,
-        dataset: Dataset,
+        change: Change,
         objective: Objective,
-        knobs: Knobs,
+        settings: LossSettings,
         *,
-        train_all: bool = False,
+        critic: CriticSetup | None = None,
         penalised: bool = False,
-        packer: Packer | None = None,
     ) -> None:
-        """`packer` shapes the updates' batches, where they differ from the dataset's own."""
-        self.model, self.dataset, self._packer = model, dataset, packer or dataset.packer
-        self.plan = steps.Plan(model.policy, objective, train_all)
-        self._roles = roles_of(model.policy, model.params, train_all=train_all)
-        self.start, frozen = split(model.params, self._roles)
-        fixed = steps.Fixed(frozen, self.start if penalised else None, knobs, None)
-        self.fixed = devices.replicate(fixed)
+        self.change = change
+        self.program = steps.Program(change.base.policy, objective, change.train_all)
+        start = change.start if penalised else None
+        self.constants = devices.replicate(steps.Constants(change.frozen, start, settings, critic))
 
-    def new_learner(self) -> Learner:
-        optimiser = make_optimiser(self._roles, Rates(0.0), None)
-        shapes = jax.eval_shape(optimiser.init, self.start)
+    def new_learner(self, trainable: Params | None = None) -> Learner:
+        """By default, at the base's own weights."""
+        start, setup = self.change.start if trainable is None else trainable, self.constants.critic
+        shapes = jax.eval_shape(make_optimiser(self.change.roles, Rates(0.0), None).init, start)
         state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)  # Adam starts at 0.
-        trainable = jax.tree.map(np.array, self.start)  # A copy: steps overwrite their input.
-        critic = self.fixed.critic and initial_critic(
-            self.fixed.critic, self.fixed.knobs.mean_reward
-        )
-        return devices.replicate(Learner(trainable, state, critic, zero_totals()))
-
-    def prepare_critic(self, rows: np.ndarray) -> None:
-        """Scales the critic's features by those of the first of `rows`. Later learners have one."""
-        sample: list[np.ndarray] = []
-        for packed, features in self.dataset.features(rows):
-            used = np.asarray(features.reply)[packed.replies.used]
-            sample.append(np.asarray(self.model.policy.critic_features(used)))  # type: ignore[arg-type]
-            if sum(map(len, sample)) >= _CRITIC_SAMPLE:
-                break
-        setup = critic_setup(np.concatenate(sample), float(self.fixed.knobs.mean_reward))
-        self.fixed = self.fixed._replace(critic=devices.replicate(setup))
-
-    def warm_critic(self, learner: Learner, rows: np.ndarray) -> Learner:
-        for batch in self.dataset.packer.batches(rows):
-            feed = self.dataset.feed(self.dataset.pack(batch))
-            learner = learner._replace(
-                critic=steps.update_critic(self.plan, learner, self.fixed, feed)
-            )
-        return learner
-
-    def batches(self, order: np.ndarray) -> list[np.ndarray]:
-        return self._packer.batches(order)
+        copy = jax.tree.map(np.array, start)  # Steps overwrite their input.
+        critic = setup and initial_critic(setup, self.constants.settings.mean_reward)
+        return devices.replicate(Learner(copy, state, critic, zero_totals()))
 
     def update(
+        self, learner: Learner, experience: Experience, cache: FeatureCache | None, update: Update
+    ) -> Learner:
+        program, constants, pending = self.program, self.constants, None
+        batches = (
+            minibatch(experience, cache, _pack(experience, rows), update.weighting)
+            for rows in update.batches
+        )
+        for data in itertools.islice(batches, len(update.batches) - 1):
+            learner, pending = steps.accumulate(program, learner, pending, constants, data)
+        return steps.update(program, learner, pending, constants, next(batches), update.rates)
+
+    def warm_critic(
         self,
         learner: Learner,
-        batches: Sequence[np.ndarray],
-        rates: Rates,
-        weight: float,
-        caution: Caution = Caution(),
+        experience: Experience,
+        cache: FeatureCache | None,
+        rows: np.ndarray,
+        weighting: Weighting,
     ) -> Learner:
-        """One step of the optimiser on the sum of `batches`' losses, each row's times `weight`."""
-        pending = None
-        feeds = (
-            self.dataset.feed(self._packer.pack(rows, devices.count()), weight, caution)
-            for rows in batches
-        )
-        for feed in itertools.islice(feeds, len(batches) - 1):
-            learner, pending = steps.accumulate(self.plan, learner, pending, self.fixed, feed)
-        return steps.update(self.plan, learner, pending, self.fixed, next(feeds), rates)
+        """A pass of the critic alone."""
+        for batch in experience.tokens.batches(rows):
+            data = minibatch(experience, cache, _pack(experience, batch), weighting)
+            critic = steps.update_critic(self.program, learner, self.constants, data)
+            learner = learner._replace(critic=critic)
+        return learner
 
     def predict(
-        self, learners: Sequence[Learner], parts: Sequence[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Per-token log-probs and values, each learner's for its own rows, and 0 for the rest."""
-        results = np.zeros((2, len(self.dataset.start)), np.float32)
-        for learner, rows in zip(learners, parts, strict=True):
-            for batch in self.dataset.packer.batches(rows):
-                packed = self.dataset.pack(batch)
-                outputs = steps.predict(self.plan, learner, self.fixed, self.dataset.feed(packed))
-                for output, result in zip(outputs, results, strict=True):
-                    packed.replies.store(output, into=result)
-        return results[0], results[1]
+        self, learner: Learner, experience: Experience, cache: FeatureCache | None, rows: np.ndarray
+    ) -> np.ndarray:
+        """[2, tokens]: each token's log-prob and value in `rows`, and 0 in the other rows."""
+        results = np.zeros((2, len(experience.tokens.replies.ids)), np.float32)
+        for batch in experience.tokens.batches(rows):
+            packed = _pack(experience, batch)
+            data = minibatch(experience, cache, packed, Weighting())
+            outputs = steps.predict(self.program, learner, self.constants, data)
+            for output, result in zip(outputs, results, strict=True):
+                packed.replies.store(output, into=result)
+        return results
 
-    def model_with(self, trainable: Params) -> Model:
-        params = merge(devices.replicate(trainable), self.fixed.frozen)
-        return dataclasses.replace(self.model, params=params, name=fingerprint(params))
+
+def minibatch(
+    experience: Experience, cache: FeatureCache | None, packed: Packed, weighting: Weighting
+) -> Minibatch:
+    """The rows of `packed`, on the devices."""
+    rows, tokens = packed.rows, packed.replies.indexes
+    rated = (rows >= 0) & (rows < experience.rated)
+    guessed = _take(experience.sources, rows, "") == "starting_model"
+    weights = np.where(rows < 0, 0, weighting.every_row)
+    targets: list = [
+        _take(experience.rewards, rows, 0),
+        rated * weights,
+        np.where(rated, guessed * weighting.guessed_anchor, weighting.unrated) * weights,
+        np.where(guessed, weighting.guessed_power, weighting.known_power),
+        _take(experience.temperatures, rows, 1),
+        _take(experience.behaviour, tokens, 0),
+        _take(experience.start, tokens, 0),
+    ]
+    batch, features = make_batch(experience.tokens, packed), cache and cache.take(packed)
+    return devices.shard(Minibatch(batch, features, Targets(*map(np.float32, targets))))
 
 
 def zero_totals() -> Totals:
     return Totals._make(np.zeros((), np.float32) for _ in Totals._fields)
+
+
+def _pack(experience: Experience, rows: np.ndarray) -> Packed:
+    return experience.tokens.pack(rows, devices.count())
+
+
+def _take(values: np.ndarray, indexes: np.ndarray, fill: object) -> np.ndarray:
+    """`values[indexes]`, with `fill` for the unrated rows or tokens that lie past its end."""
+    if not len(values):
+        return np.full(indexes.shape, fill)
+    return np.where(indexes < len(values), values.take(indexes, mode="clip"), np.array(fill))

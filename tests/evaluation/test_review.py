@@ -2,11 +2,14 @@ import pytest
 
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.evaluation.review import pieces
-from bpg_jax.evaluation.wording import habits, word_changes
+from bpg_jax.inference.sampling import Reply
+from bpg_jax.inference.wording import habits, word_changes
 
 
 def test_habits_count_length_loops_stock_replies_and_silence():
-    found = habits(["so it goes, so it goes", "Fine.", "Fine.", " "])
+    texts = ["so it goes, so it goes", "Fine.", "Fine.", " "]
+    found = habits([Reply(text, [], [], finished=text != " ") for text in texts])
+    assert found.pop("unfinished") == 0.25
     assert found == {"words": 2, "repeating": 0.25, "distinct": 0.75, "empty": 0.25}
 
 

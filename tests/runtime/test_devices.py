@@ -18,7 +18,12 @@ from bpg_jax.inference import sampling
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
 from bpg_jax.training import steps
-from bpg_jax.training.improvement import RatedCourse
+from bpg_jax.training.change import Change
+from bpg_jax.training.cross_validation import log_trainer
+from bpg_jax.training.experience import prepare
+from bpg_jax.training.optimiser import Rates
+from bpg_jax.training.recipe import Recipe
+from bpg_jax.training.trainer import Weighting, minibatch
 from tests.support import lines, weights
 
 # 30 does not divide by 4.
@@ -87,20 +92,18 @@ def test_two_processes_agree_with_one(start, one_device, tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_training_and_sampling_lower_for_tpu_and_cuda(dtype, tiny_model, rated_log):
     model = load_model(tiny_model, dtype=dtype)
-    options = bpg_jax.TrainOptions(critic="gtd", train_all=True)
-    course = RatedCourse(model, encode_for(model, read_rated(rated_log)), options, None, None, 0)
-    trainer, update = course.trainer, course.updates(0)[0]
-    learner, feed = (
-        trainer.new_learner(),
-        trainer.dataset.feed(trainer.dataset.pack(update.batches[0])),
-    )
-    prompts = jax.tree.map(lambda x: x[0], feed.batch[:2])
+    recipe = Recipe.of(bpg_jax.TrainOptions(critic="gtd", train_all=True))
+    experience, _ = prepare(model, encode_for(model, read_rated(rated_log)), recipe, cache_gb=0)
+    trainer = log_trainer(Change(model, train_all=True), experience, None, recipe)
+    packed = experience.tokens.pack(experience.tokens.in_order()[0])
+    learner, data = trainer.new_learner(), minibatch(experience, None, packed, Weighting())
+    prompts = jax.tree.map(lambda x: x[0], data.batch[:2])
     sampler = sampling.Sampler(model.policy, model.tokenizer.end_ids, 8, greedy=False, nucleus=True)
     uniforms = np.zeros((len(prompts[1].lengths), 8), np.float32)
     for function, arguments in [
         (
-            functools.partial(steps.update, trainer.plan),
-            (learner, None, trainer.fixed, feed, update.rates),
+            functools.partial(steps.update, trainer.program),
+            (learner, None, trainer.constants, data, Rates(1e-3)),
         ),
         (functools.partial(sampling.decode, sampler), (model.params, *prompts, uniforms, 1.0, 0.9)),
     ]:

@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
 
+from bpg_jax.data.grouping import assign_folds
 from bpg_jax.data.records import Message, Record
 from bpg_jax.training import selection
+from bpg_jax.training.recipe import SelectionRecipe
 from bpg_jax.training.rewards import prompt_effects, rewards_of
 
 
 def test_folds_keep_conversations_whole_and_are_even():
     conversations = np.random.default_rng(0).integers(90, size=1000)
-    folds = selection.assign_folds(conversations, 3, seed=1)
+    folds = assign_folds(conversations, 3, seed=1)
     assert len(set(zip(conversations, folds, strict=True))) == 90
     assert [len(set(conversations[folds == k])) for k in range(3)] == [30, 30, 30]
 
@@ -29,21 +31,24 @@ def test_the_error_matches_the_spread_of_a_cross_validated_score_on_noise():
 
 
 def test_the_best_clear_epoch_is_chosen_or_none():
+    def best(history, **more):
+        return selection.best_epoch(history, SelectionRecipe(), **more)
+
     def history(*pairs):
         return [
             {"held_out_gain": gain, "held_out_z": z, "held_out_error": gain / z}
             for gain, z in pairs
         ]
 
-    assert selection.best_round(history((0.1, 4), (0.2, 3), (0.3, 1))) == 1
-    assert selection.best_round(history((0.1, 4), (0.11, 4))) == 0
-    assert selection.best_round(history((0.1, 1), (-0.2, -4))) is None
+    assert best(history((0.1, 4), (0.2, 3), (0.3, 1))) == 1
+    assert best(history((0.1, 4), (0.11, 4))) == 0
+    assert best(history((0.1, 1), (-0.2, -4))) is None
     a_little, clearly = history((0.4, 4), (0.5, 5)), history((0.4, 4), (0.5, 5), (0.6, 6))
-    assert selection.best_round(a_little) == 1
-    assert selection.best_round(a_little, sharpened_first=True) == 0
-    assert selection.best_round(clearly, sharpened_first=True) == 2
+    assert best(a_little) == 1
+    assert best(a_little, sharpened_first=True) == 0
+    assert best(clearly, sharpened_first=True) == 2
     clearly[2]["broke_down"] = 1
-    assert selection.best_round(clearly) == 1
+    assert best(clearly) == 1
 
 
 def test_a_prompt_s_effect_ignores_the_reply_s_own_rating():

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from bpg_jax.training.objective import Knobs, Objective, Signals, batch_loss
+from bpg_jax.training.losses import LossSettings, Objective, Targets, batch_loss
 
 
 def test_the_gradient_with_tempered_ratios_and_an_anchor_matches_a_plain_loop():
@@ -11,7 +11,7 @@ def test_the_gradient_with_tempered_ratios_and_an_anchor_matches_a_plain_loop():
     values, rewards = chance.uniform(size=(3, 5)), chance.uniform(size=3)
     mask = np.arange(5) < np.array(lengths)[:, None]
     powers, anchors = np.array([1, 0.1, 0]), np.array([0, 0.25, 0])
-    knobs = Knobs(mean_reward=0.5, reward_deviation=0.2, mean_length=4, lam=1, clip=1)
+    settings = LossSettings(mean_reward=0.5, reward_deviation=0.2, mean_length=4, lam=1, clip=1)
 
     expected = np.zeros((3, 5))
     for row, length in enumerate(lengths):
@@ -22,8 +22,10 @@ def test_the_gradient_with_tempered_ratios_and_an_anchor_matches_a_plain_loop():
             expected[row, t] = -weight / length / 0.2 - anchors[row] / 4
             target = values[row, t] + weight
 
-    signals = Signals(rewards, np.ones(3), anchors, powers, *[None] * 3)
+    targets = Targets(rewards, np.ones(3), anchors, powers, *[None] * 3)
     gradient = jax.grad(
-        lambda x: batch_loss(Objective("bpg"), knobs, signals, x * mask, behaviour, values, mask)
+        lambda x: batch_loss(
+            Objective("bpg_over_length"), settings, targets, x * mask, behaviour, values, mask
+        )
     )(logprobs)
     assert np.asarray(gradient) == pytest.approx(expected, abs=1e-5)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bpg_jax.inference.sampling import Reply
+
 _WORD = re.compile(r"\w+(?:['’]\w+)*")
 
 
@@ -14,14 +16,15 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
-def habits(replies: Sequence[str]) -> dict[str, float]:
+def habits(replies: Sequence[Reply]) -> dict[str, float]:
     """The ways in which training on ratings commonly goes wrong: padding, loops, stock replies."""
-    split = [words(reply) for reply in replies]
+    split = [words(reply.text) for reply in replies]
     return {
         "words": float(np.mean([len(reply) for reply in split])),
         "repeating": float(np.mean([_repeats_a_phrase(reply) for reply in split])),
-        "distinct": len(set(replies)) / len(replies),
-        "empty": float(np.mean([not reply.strip() for reply in replies])),
+        "distinct": len({reply.text for reply in replies}) / len(replies),
+        "empty": float(np.mean([not reply.text.strip() for reply in replies])),
+        "unfinished": float(np.mean([not reply.finished for reply in replies])),
     }
 
 

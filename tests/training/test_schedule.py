@@ -1,11 +1,17 @@
 import pytest
 
 from bpg_jax import TrainOptions
-from bpg_jax.training.path import caution_at, rates_at
+from bpg_jax.training.recipe import Recipe
+from bpg_jax.training.schedule import rates_at, weighting_at
+
+
+def caution_at(epoch, recipe):
+    weighting = weighting_at(epoch, recipe)
+    return weighting.guessed_power, weighting.guessed_anchor
 
 
 def path(**settings):
-    options = TrainOptions(**settings).resolved()
+    options = Recipe.of(TrainOptions(**settings))
     return [rates_at(number, options, replies=1000) for number in range(options.epochs)]
 
 
@@ -24,7 +30,7 @@ def test_a_short_or_unchecked_run_spends_no_epoch_on_sharpening(settings):
 
 
 def test_caution_is_full_when_the_weights_first_move_and_fades_with_the_penalty():
-    options, rates = TrainOptions(ratio_power=0.2, anchor=0.5).resolved(), path()
+    options, rates = Recipe.of(TrainOptions(ratio_power=0.2, anchor=0.5)), path()
     assert caution_at(0, options) == caution_at(1, options) == pytest.approx((0.2, 0.5))
     for number in range(2, options.epochs):
         share = rates[number].weight_penalty / rates[1].weight_penalty
