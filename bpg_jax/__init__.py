@@ -14,7 +14,7 @@ _MODULES = {
     "core.critic": ["CriticState", "gtd_init", "gtd_step", "gtd_values", "constant_values"],
     "data.columns": ["Columns"],
     "errors": ["UserError"],
-    "evaluation.blind": ["Scale"],
+    "evaluation.rating.blind": ["Scale"],
     "inference.options": ["Decoding"],
     "runtime.options": ["RunOptions"],
     "training.options": ["PretrainOptions", "TrainOptions"],

@@ -17,8 +17,8 @@ import numpy as np
 from absl import app, flags
 from scipy import optimize, special
 
-from bpg_jax.evaluation.off_policy import Estimate, estimate_difference
-from bpg_jax.evaluation.paired import Comparison, paired_comparison
+from bpg_jax.evaluation.statistics.off_policy import Estimate, estimate_difference
+from bpg_jax.evaluation.statistics.paired import Comparison, paired_comparison
 
 WORDS, LONGEST, TOPICS = 3, 7, 12
 END = WORDS

@@ -19,8 +19,8 @@ from bpg_jax.data.records import Message, Record
 from bpg_jax.jobs.pretrain import new_lstm
 from bpg_jax.models.policy import Model
 from bpg_jax.training.options import PretrainOptions
-from experiments import summary
-from experiments.study import (
+from experiments.study import summary
+from experiments.study.arms import (
     BASELINES,
     DEFAULT,
     START,

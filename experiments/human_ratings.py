@@ -16,8 +16,8 @@ from bpg_jax.models.policy import Model
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.training.likelihood import maximise_likelihood
 from bpg_jax.training.options import PretrainOptions, TrainOptions
-from experiments import e2e, summary
-from experiments.study import (
+from experiments.study import e2e, summary
+from experiments.study.arms import (
     BASELINES,
     DEFAULT,
     START,

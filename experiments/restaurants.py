@@ -16,19 +16,17 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 
-from bpg_jax import files
 from bpg_jax.data.grouping import conversation_ids
-from bpg_jax.data.reading import read_rated, read_replies
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.reading import read_rated
+from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
-from bpg_jax.evaluation.paired import paired_comparison
+from bpg_jax.evaluation.statistics.paired import paired_comparison
 from bpg_jax.jobs.pretrain import new_lstm
 from bpg_jax.models.policy import Model
 from bpg_jax.terminal import printable
 from bpg_jax.training.options import PretrainOptions
-from experiments import summary
-from experiments.restaurant_rater import Rater, gaming
-from experiments.study import (
+from experiments.study import summary
+from experiments.study.arms import (
     BASELINES,
     DECODINGS,
     DEFAULT,
@@ -41,32 +39,12 @@ from experiments.study import (
     shuffled,
     trained,
 )
+from experiments.study.restaurant_rater import Rater, gaming
+from experiments.study.restaurant_turns import read_turns
 
 RATINGS, CONVERSATIONS = 1216, 500
 SIZES = {"": 128, ", hidden 64": 64}
 TURNS_TESTED = 3  # In each unseen conversation, at most.
-
-
-def read_turns(path: files.PathLike) -> list[Record]:
-    """Agents' turns, from records or from Schema-Guided Dialogue's JSON (a file, or a folder)."""
-    source = files.as_path(path)
-    if not source.is_dir() and source.suffix != ".json":
-        return read_replies(source)
-    paths = sorted(source.glob("dialogues_*.json")) if source.is_dir() else [source]
-    return [
-        turn for path in paths for dialogue in files.read_json(path) for turn in _turns(dialogue)
-    ]
-
-
-def _turns(dialogue: dict[str, Any]) -> Iterator[Record]:
-    said: list[Message] = []
-    for turn in dialogue["turns"]:
-        if any(frame["service"].startswith("Restaurants") for frame in turn["frames"]):
-            role = "user" if turn["speaker"] == "USER" else "assistant"
-            if role == "assistant" and said:
-                name = dialogue["dialogue_id"]
-                yield Record(prompt=tuple(said), completion=turn["utterance"], conversation=name)
-            said.append(Message(role, turn["utterance"]))
 
 
 class Task:

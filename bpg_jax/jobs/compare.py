@@ -12,8 +12,13 @@ from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_rated
 from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.paired import MIN_DIFFERING, Comparison, paired_comparison, pairs_needed
-from bpg_jax.evaluation.verdict import in_words, reply_ratings, spell
+from bpg_jax.evaluation.statistics.paired import (
+    MIN_DIFFERING,
+    Comparison,
+    paired_comparison,
+    pairs_needed,
+)
+from bpg_jax.evaluation.statistics.verdict import in_words, reply_ratings, spell
 from bpg_jax.files import PathLike
 
 Pair = tuple[list[int], list[int]]  # The rows of each model's replies to one prompt.

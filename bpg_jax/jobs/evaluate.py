@@ -10,9 +10,9 @@ from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_rated
 from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.evidence import Evidence, Unusable, gather
-from bpg_jax.evaluation.off_policy import estimate_difference
-from bpg_jax.evaluation.verdict import Interval, Verdict, in_words, reply_ratings, spell
+from bpg_jax.evaluation.statistics.evidence import Evidence, Unusable, gather
+from bpg_jax.evaluation.statistics.off_policy import estimate_difference
+from bpg_jax.evaluation.statistics.verdict import Interval, Verdict, in_words, reply_ratings, spell
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import scoring_temperature
 from bpg_jax.models.folder import load_model, seen_prompts

@@ -14,9 +14,9 @@ from bpg_jax.data.reading import merge_repeats, read_records, read_replies
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.blind import Answer, Item, Scale, item_key, rated_row, shuffled_items
-from bpg_jax.evaluation.interview import interview
-from bpg_jax.evaluation.sheet import SUFFIXES, read_sheet, write_sheet
+from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, item_key, rated_row, shuffled_items
+from bpg_jax.evaluation.rating.interview import interview
+from bpg_jax.evaluation.rating.sheet import SUFFIXES, read_sheet, write_sheet
 from bpg_jax.files import PathLike
 from bpg_jax.terminal import log
 

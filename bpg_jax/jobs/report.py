@@ -8,7 +8,7 @@ from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.formats.text import json_rows
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.page import render_page
+from bpg_jax.evaluation.report.page import render_page
 from bpg_jax.files import PathLike
 from bpg_jax.jobs.evaluate import evaluate
 

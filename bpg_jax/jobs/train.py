@@ -12,7 +12,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.reading import read_rated, read_replies
-from bpg_jax.evaluation.review import review
+from bpg_jax.evaluation.report.review import review
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import require_same_tokenizer
 from bpg_jax.inference.verification import logprob_warnings

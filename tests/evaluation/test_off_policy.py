@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from bpg_jax.evaluation.off_policy import estimate_difference
+from bpg_jax.evaluation.statistics.off_policy import estimate_difference
 
 Q, CANDIDATE = np.array([0.5, 0.3, 0.2]), np.array([0.3, 0.3, 0.4])
 

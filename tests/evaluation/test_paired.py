@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bpg_jax.evaluation.paired import paired_comparison, pairs_needed
+from bpg_jax.evaluation.statistics.paired import paired_comparison, pairs_needed
 
 
 @pytest.mark.parametrize("size", [8, 14, 200])

@@ -1,7 +1,7 @@
 import pytest
 
 from bpg_jax.data.tokens.vocabulary import Vocabulary
-from bpg_jax.evaluation.review import pieces
+from bpg_jax.evaluation.report.review import pieces
 from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.wording import habits, word_changes
 

@@ -6,10 +6,10 @@ import pytest
 
 from bpg_jax.data import simulated
 from bpg_jax.data.records import Message, Record
-from experiments import e2e, summary
 from experiments.forbidden_words import judge, read_sentences
-from experiments.restaurant_rater import Rater, gaming
-from experiments.study import DEFAULT, START
+from experiments.study import e2e, summary
+from experiments.study.arms import DEFAULT, START
+from experiments.study.restaurant_rater import Rater, gaming
 
 PROMPT = "name[The Mill], eatType[pub], food[Fast food], priceRange[cheap], near[Café Rouge]"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpg_jax.data.records import Record
-from experiments import e2e
+from experiments.study import e2e
 
 MEASURES = ("coverage", "wrong attributes", "words", "cut off", "pairs ordered as people did")
 COSTS = ("epochs", "kept", "minutes", "cpu_minutes", "peak_gb")

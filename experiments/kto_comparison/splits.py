@@ -11,7 +11,7 @@ from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import as_path
-from experiments import e2e
+from experiments.study import e2e
 
 Rows = list[dict[str, Any]]
 SYSTEM = "Describe the restaurant."  # Without one, a template may add a long one of its own.

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from bpg_jax import files
-from experiments.study import DEFAULT, START, Scores
+from experiments.study.arms import DEFAULT, START, Scores
 
 Results = Mapping[str, Sequence[Scores]]
 HARMLESS = 0.01

@@ -12,7 +12,7 @@ import math
 import numpy as np
 from scipy import special
 
-from bpg_jax.evaluation.verdict import LEVEL, Interval, Verdict, verdict_of
+from bpg_jax.evaluation.statistics.verdict import LEVEL, Interval, Verdict, verdict_of
 
 MIN_CONVERSATIONS = 30
 MIN_EFFECTIVE_SAMPLE = 50

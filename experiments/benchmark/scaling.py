@@ -1,6 +1,6 @@
 """How training's time and memory grow with the ratings, and how soon `bpg --help` answers.
 
-python -m experiments.scaling --sizes=10000,100000
+python -m experiments.benchmark.scaling --sizes=10000,100000
 """
 
 import json
@@ -22,7 +22,7 @@ def one_epoch(replies: int) -> dict[str, float]:
     from bpg_jax.training.options import PretrainOptions, TrainOptions
     from bpg_jax.training.pipeline import improve
     from bpg_jax.training.recipe import Recipe
-    from experiments import workload
+    from experiments.benchmark import workload
 
     shape = PretrainOptions()
     model = workload.random_model(shape.hidden_size, shape.embed_size, shape.vocab_size)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy import stats
 
-from bpg_jax.evaluation.verdict import LEVEL, Interval, Verdict, verdict_of
+from bpg_jax.evaluation.statistics.verdict import LEVEL, Interval, Verdict, verdict_of
 
 # Five conversations all lean one way by chance once in 16 times, however large the differences.
 MIN_DIFFERING = 6

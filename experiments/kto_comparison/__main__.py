@@ -8,12 +8,9 @@ picked afterwards, on ratings of further prompts. Running again goes on with wha
 """
 
 import itertools
-import os
 import pathlib
 import shutil
-import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,22 +18,16 @@ from absl import app, flags
 
 from bpg_jax import files
 from bpg_jax.errors import UserError
-from experiments import kto_data, kto_results
-from experiments.kto_judge import Judge
+from experiments.kto_comparison import figures, splits
+from experiments.kto_comparison.examiner import Examiner
+from experiments.study.processes import BPG, run
 
-BPG = (sys.executable, "-m", "bpg_jax")
 STAGES = ("finetune", "bpg", "kto", "judge")
 # Results in one --out share these. BPG's seeds and KTO's learning rates may be added to.
 SETTINGS = (
     *("model", "dtype", "trainable_layers", "epochs", "seed", "ratings", "test_prompts"),
     *("validation_prompts", "finetune_pairs", "finetune_steps", "max_tokens"),
 )
-ENVIRONMENT = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",  # TRL would report each run.
-    # `bpg` has glibc reuse freed memory, which is quicker. PyTorch gets the same.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**34),
-}
 
 
 class Comparison:
@@ -44,7 +35,7 @@ class Comparison:
         self.values, self.out = values, pathlib.Path(values.out)
         settings = {name: values[name].value for name in SETTINGS}
         if not (stored := self.out / "settings.json").exists():
-            kto_data.write_splits(pathlib.Path(values.data), self.out, settings)
+            splits.write_splits(pathlib.Path(values.data), self.out, settings)
             files.write_json(stored, settings)
         elif files.read_json(stored) != settings:
             raise UserError(f"{stored} holds other settings. Choose another --out.")
@@ -63,7 +54,7 @@ class Comparison:
             self._train(f"bpg-{seed}", *BPG, "train", seed=seed)
 
     def kto(self) -> None:
-        script = pathlib.Path(__file__).with_name("kto_baseline.py")
+        script = pathlib.Path(__file__).with_name("baseline.py")
         for rate in self.values.kto_learning_rates:
             self._train(f"kto-{rate:g}", self.values.trl_python, script, learning_rate=rate)
 
@@ -79,21 +70,21 @@ class Comparison:
             rows[label] = {"folder": name, "kept": kept, "epochs": epochs}
         if runs := [name for name in costs if name.startswith("kto-")]:
             rows["KTO"] = self._best_of(runs)
-        judge, counts = Judge(self.out, "test", self.values.trainable_layers), {}
+        judge, counts = Examiner(self.out, "test", self.values.trainable_layers), {}
         for label, row in rows.items():
             answers = judge.replies(row["folder"], self.values.max_tokens)
-            counts[label] = kto_results.by_prompt(answers, judge.pairs(row["folder"]))
+            counts[label] = figures.by_prompt(answers, judge.pairs(row["folder"]))
             if cost := costs.get(row["folder"].partition("/")[0]):
                 row |= files.read_json(cost)
-        results = kto_results.summarise(rows, counts)
+        results = figures.summarise(rows, counts)
         settings = files.read_json(self.out / "settings.json")
         files.write_json(self.out / "results.json", {"settings": settings, **results})
-        files.write_text(self.out / "table.md", table := kto_results.table(results))
+        files.write_text(self.out / "table.md", table := figures.table(results))
         print(table)
 
     def _best_of(self, runs: list[str]) -> dict[str, Any]:
         """KTO's run and epoch that order the most validation pairs as people did."""
-        judge = Judge(self.out, "validation", self.values.trainable_layers)
+        judge = Examiner(self.out, "validation", self.values.trainable_layers)
 
         def ordered(choice: tuple[str, int]) -> int:
             return sum(right for right, _ in judge.pairs("{}/epoch-{}".format(*choice)).values())
@@ -110,22 +101,6 @@ class Comparison:
         paths = {"model": "start", "data": "train.jsonl", "out": name}
         settings = {flag: self.out / path for flag, path in paths.items()} | self.shared | own
         files.write_json(cost, run(*command, epochs=self.values.epochs, **settings))
-
-
-def run(*command: object, **settings: object) -> dict[str, float]:
-    """Runs a program to its end, and returns what it took."""
-    words = [*map(str, command), *(f"--{name}={value}" for name, value in settings.items())]
-    print(*words, file=sys.stderr)
-    began = time.monotonic()
-    with subprocess.Popen(words, stdout=sys.stderr, env=os.environ | ENVIRONMENT) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("That command failed. Run the comparison again to go on from it.")
-    return {
-        "minutes": (time.monotonic() - began) / 60,
-        "cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
-        "peak_gb": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-    }
 
 
 def main(_: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.notes import shown
 from bpg_jax.data.reading import read_records
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.blind import Answer, Item, Scale, transcript
+from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, transcript
 from bpg_jax.terminal import printable
 
 SUFFIXES = (".xlsx", ".csv", ".tsv")

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from bpg_jax.evaluation import curves
+from bpg_jax.evaluation.report import curves
 from bpg_jax.terminal import printable
 
 _FULL_COLOUR = 2.0  # The change in log-probability, in nats, that gets the strongest shade.
@@ -53,7 +53,7 @@ def render_page(
 
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bpg_jax.evaluation", "templates"),
+        loader=jinja2.PackageLoader("bpg_jax.evaluation.report", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,

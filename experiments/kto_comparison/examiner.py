@@ -16,10 +16,10 @@ from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model, Params
 from bpg_jax.training.change import Change
-from experiments import kto_results
+from experiments.kto_comparison import figures
 
 
-class Judge:
+class Examiner:
     """Judges the models under `out` on one part of the ratings. Their frozen layers run once."""
 
     def __init__(self, out: pathlib.Path, part: str, trainable_layers: int) -> None:
@@ -29,17 +29,17 @@ class Judge:
     def pairs(self, folder: str) -> dict[str, list[int]]:
         if not (path := self._out / "outputs" / folder / f"{self._part}-pairs.json").exists():
             likelihoods = self.mean_logprobs(self._load(folder))
-            files.write_json(path, kto_results.ordered_pairs(self._records, likelihoods))
+            files.write_json(path, figures.ordered_pairs(self._records, likelihoods))
         return files.read_json(path)
 
-    def replies(self, folder: str, max_tokens: int) -> list[kto_results.Answer]:
+    def replies(self, folder: str, max_tokens: int) -> list[figures.Answer]:
         if not (path := self._out / "outputs" / folder / f"{self._part}-replies.json").exists():
             prompts = list(dict.fromkeys(record.prompt for record in self._records))
             greedy = Decoding(temperature=0, max_tokens=max_tokens)
             replies = sample_replies(self._load(folder), prompts, greedy, seed=0)
             rows = zip(prompts, replies, strict=True)
             files.write_json(path, [(p[-1].content, r.text, r.finished) for p, r in rows])
-        return [kto_results.Answer(*row) for row in files.read_json(path)]
+        return [figures.Answer(*row) for row in files.read_json(path)]
 
     def mean_logprobs(self, model: Model) -> list[float]:
         frozen, tokens, cache = self._frozen

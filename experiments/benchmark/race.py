@@ -1,14 +1,6 @@
-"""Races a BPG epoch, pretraining and sampling against the same model in PyTorch.
-
-    python -m experiments.benchmark --json
-
-Both sides get the same weights and batches, in float32, on every core or on one GPU. They must
-first agree on losses and gradients. Timings are interleaved, and each figure is a median.
-"""
+"""The two sides of the benchmark, and their timing."""
 
 import dataclasses
-import json
-import os
 import platform
 import time
 from collections.abc import Callable
@@ -17,9 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from absl import app, flags
 
-from bpg_jax.cli.process import reuse_freed_memory
 from bpg_jax.core.products import product
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
@@ -33,8 +23,8 @@ from bpg_jax.training.experience import Experience
 from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.trainer import Trainer, Update, Weighting, minibatch
-from experiments import torch_peer, workload
-from experiments.torch_peer import Peer, Stepper, padded
+from experiments.benchmark import torch_peer, workload
+from experiments.benchmark.torch_peer import Peer, Stepper, padded
 
 BATCH = 64
 SETTINGS = LossSettings(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
@@ -234,26 +224,3 @@ def run(hidden: int, embed: int, vocabulary: int, replies: int, repeats: int) ->
         "machine": f"{platform.machine()}, {torch.get_num_threads()} threads",
         "versions": {"jax": jax.__version__, "torch": torch.__version__},
     }
-
-
-def main(_: list[str]) -> None:
-    reuse_freed_memory()  # PyTorch allocates through the same malloc, and gains as we do.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave it some of a GPU.
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    if jax.device_count() > 1 or (jax.default_backend() == "cpu") != (torch_peer.DEVICE == "cpu"):
-        raise SystemExit("Give JAX and PyTorch the same single device, with CUDA_VISIBLE_DEVICES.")
-    given = flags.FLAGS
-    result = run(
-        given.hidden_size, given.embed_size, given.vocab_size, given.replies, given.repeats
-    )
-    print(json.dumps(result, indent=None if given.json else 2))
-
-
-if __name__ == "__main__":
-    flags.DEFINE_integer("hidden_size", 512, "The width of each LSTM layer.")
-    flags.DEFINE_integer("embed_size", 256, "The width of the embeddings.")
-    flags.DEFINE_integer("vocab_size", 8000, "The size of the vocabulary.")
-    flags.DEFINE_integer("replies", 640, "Replies in an epoch.", lower_bound=2 * BATCH)
-    flags.DEFINE_integer("repeats", 5, "Timings of each kind.", lower_bound=1)
-    flags.DEFINE_bool("json", False, "Print the result on one line.")
-    app.run(main)

@@ -1,6 +1,6 @@
 """How the time and memory of `bpg check` grow with the file.
 
-    python -m experiments.reading_benchmark --json
+    python -m experiments.benchmark.reading --json
 
 Each size is audited by a fresh process, start-up included. Linux and macOS only.
 """

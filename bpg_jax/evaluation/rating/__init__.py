@@ -1,0 +1,1 @@
+"""Having people rate replies blind."""

@@ -1,0 +1,1 @@
+"""BPG against TRL's KTO."""

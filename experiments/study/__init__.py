@@ -1,0 +1,1 @@
+"""What the training experiments share: arms and seeds, tables, data sets and raters."""

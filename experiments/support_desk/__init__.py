@@ -1,0 +1,1 @@
+"""A transformer that learns from its own replies to restaurant customers."""
