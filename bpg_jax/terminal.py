@@ -17,7 +17,9 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
-def progress(label: str, total: int, *, done: int = 0, unit: str = "step") -> tqdm:
+def progress(
+    label: str, total: int, *, done: int = 0, unit: str = "step", quiet: bool = False
+) -> tqdm:
     """A bar on stderr, shown when the `bpg_jax` logger is at INFO, as it is under `bpg`."""
     return tqdm(
         desc=label,
@@ -26,5 +28,5 @@ def progress(label: str, total: int, *, done: int = 0, unit: str = "step") -> tq
         unit=unit,
         delay=2,
         mininterval=0.2 if sys.stderr.isatty() else 30,  # A batch job's log stays short.
-        disable=not log.isEnabledFor(logging.INFO),
+        disable=quiet or not log.isEnabledFor(logging.INFO),
     )

@@ -23,6 +23,7 @@ from experiments.study import summary
 from experiments.study.arms import (
     BASELINES,
     DEFAULT,
+    LOG_ALONE,
     START,
     Arm,
     Scores,
@@ -35,7 +36,7 @@ from experiments.study.arms import (
 
 FORBIDDEN, WORDS, RARE = 10, 2000, "rareword"
 DROP, COST, DRAWS = 0.25, 0.7, 5
-RATINGS, OTHER_RATINGS = 1200, (500, 5000)
+RATINGS, OTHER_RATINGS = 1200, (300,)
 HELD_OUT, MOST_SENTENCES = 1000, 60_000
 SHAPE = {"tokenizer": "word", "vocab_size": WORDS + 7, "max_reply_tokens": 24}
 OTHER_BOTS = (48, 64, 96)
@@ -123,9 +124,9 @@ class Task:
             log = shuffled(log, seed)
         if change == "random":
             start = new_lstm(start.tokenizer, PretrainOptions(seed=seed, **SHAPE))  # type: ignore[arg-type]
-        return trained(
-            start, log, functools.partial(self.measure, seed=seed), seed=seed, **settings
-        )
+        prompts = [(Message("user", text),) for text in self.training]
+        measure = functools.partial(self.measure, seed=seed)
+        return trained(start, log, measure, prompts=prompts, seed=seed, **settings)
 
     def without_attention(self, seed: int) -> Scores:
         self.bot()
@@ -142,6 +143,8 @@ def arms(task: Task, ablate: bool) -> list[Arm]:
         Arm(START, study.headline_seeds, lambda seed: task.measure(task.bot(), seed)),
         arm(DEFAULT, study.headline_seeds),
         *(arm(f"{DEFAULT}, {n} ratings", study.headline_seeds, count=n) for n in OTHER_RATINGS),
+        arm(LOG_ALONE, rounds=0),
+        arm(f"{LOG_ALONE}, divided by length", rounds=0, divide_by_length=True),
         arm(f"{DEFAULT}, paper preset", preset="paper"),
         *(arm(method, method=method) for method in BASELINES),
         arm(f"{DEFAULT}, shuffled ratings", study.control_seeds, change="shuffled"),
@@ -163,16 +166,6 @@ def arms(task: Task, ablate: bool) -> list[Arm]:
 def run(study: Study, ablate: bool) -> None:
     results = study.results(arms(Task(study), ablate))
     summary.publish(study.folder, results, ["greedy reward", "sampled reward"])
-    sizes = {0: START, RATINGS: DEFAULT} | {n: f"{DEFAULT}, {n} ratings" for n in OTHER_RATINGS}
-    lines: dict[str, Any] = {
-        decoding: {
-            count: [scores[f"{decoding} reward"] for scores in results[name]]
-            for count, name in sorted(sizes.items())
-            if name in results
-        }
-        for decoding in ("greedy", "sampled")
-    }
-    summary.plot(study.folder / "ratings.png", lines, xlabel="ratings", ylabel="true reward")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,14 @@ from typing import Any
 import numpy as np
 from absl import app, flags
 
+from bpg_jax.data.grouping import prompt_numbers
+from bpg_jax.data.records import Record
+from bpg_jax.inference.features import observe_examples
 from bpg_jax.inference.scoring import score_examples
+from bpg_jax.inference.wording import repeats_a_phrase, words
 from bpg_jax.jobs.inputs import usable_examples
+from bpg_jax.judging.description import describe
+from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.training.likelihood import maximise_likelihood
@@ -20,6 +26,7 @@ from experiments.study import e2e, summary
 from experiments.study.arms import (
     BASELINES,
     DEFAULT,
+    LOG_ALONE,
     START,
     Arm,
     Scores,
@@ -33,7 +40,7 @@ TEST_SHARE, VALIDATION_SHARE = 200 / 630, 100 / 630
 
 
 class Task:
-    def __init__(self, study: Study, most_ratings: int | None = None) -> None:
+    def __init__(self, study: Study, most_ratings: int) -> None:
         unrated = e2e.read_unrated(study.data)
         rows = [{"prompt": r.prompt[0].content, "completion": r.completion} for r in unrated]
         self.start = study.pretrained("pretrained", rows)
@@ -43,9 +50,15 @@ class Task:
         test, validation = (round(len(prompts) * share) for share in (TEST_SHARE, VALIDATION_SHARE))
         first, end = (0, test) if study.split == "test" else (test, test + validation)
         self.unseen, known = prompts[first:end], set(prompts[end:])
-        self.log = [record for record in rated if record.prompt in known][:most_ratings]
+        self.known, self.most_ratings = [r for r in rated if r.prompt in known], most_ratings
         self.judged = usable_examples(self.start, [r for r in rated if r.prompt in self.unseen])
         self.pairs = np.array(e2e.rated_pairs(self.judged.records)).T
+
+    def log(self, seed: int) -> list[Record]:
+        """All the rated replies to prompts drawn at random, until there are enough."""
+        prompts = prompt_numbers(self.known)
+        places = np.random.default_rng(seed).permutation(prompts.max() + 1)[prompts]
+        return [self.known[row] for row in np.argsort(places, kind="stable")[: self.most_ratings]]
 
     def ordered(self, scores: list[float]) -> float:
         """How often `scores` put the better of two replies first. A tie counts a half."""
@@ -59,6 +72,7 @@ class Task:
             measures: dict[str, Any] = {"coverage": e2e.coverage, "wrong": e2e.wrong_attributes}
             if decoding == "greedy":
                 measures |= {"subjects": e2e.subject_coverage, "words": lambda _, r: len(r.split())}
+                measures["repeating"] = lambda _, reply: repeats_a_phrase(words(reply))
             for name, measure in measures.items():
                 scores[f"{decoding} {name}"] = float(np.mean([measure(*pair) for pair in pairs]))
         logprobs = score_examples(model, self.judged)
@@ -67,15 +81,21 @@ class Task:
         return scores
 
     def run(self, seed: int, shuffle: bool = False, **settings: Any) -> Scores:
-        log = shuffled(self.log, seed) if shuffle else self.log
-        return trained(self.start, log, lambda m: self.measure(m, seed), seed=seed, **settings)
+        log = shuffled(self.log(seed), seed) if shuffle else self.log(seed)
+        measure = functools.partial(self.measure, seed=seed)
+        return trained(self.start, log, measure, judged=self.judge_pairs, seed=seed, **settings)
+
+    def judge_pairs(self, judge: Judge) -> Scores:
+        logprobs, states, _ = observe_examples(self.start, self.judged)
+        ratings, _ = judge.predict(describe(self.judged, logprobs, states, judge.rarity))
+        return {"pairs by the judge": self.ordered(ratings.tolist())}
 
     def imitate(self, seed: int) -> Scores:
         """Likelihood on every rated reply, whatever its rating, in the layers that BPG trains."""
-        options = PretrainOptions(steps=max(1, 4 * len(self.log) // 64), seed=seed)
+        options = PretrainOptions(steps=max(1, 4 * self.most_ratings // 64), seed=seed)
         model, _ = maximise_likelihood(
             self.start,
-            usable_examples(self.start, self.log),
+            usable_examples(self.start, self.log(seed)),
             options,
             learning_rate=TrainOptions().learning_rate,
             train_all=False,
@@ -91,26 +111,25 @@ def arms(task: Task, study: Study, ablate: bool) -> list[Arm]:
     rows = [
         Arm(START, study.headline_seeds, functools.partial(task.measure, task.start)),
         arm(DEFAULT, study.headline_seeds),
+        arm(LOG_ALONE, rounds=0),
         Arm("likelihood on all rated replies", study.seeds, task.imitate),
         arm(f"{DEFAULT}, shuffled ratings", study.control_seeds, shuffle=True),
     ]
     others = [
         *(arm(method, method=method) for method in BASELINES),
         arm(f"{DEFAULT}, paper preset", preset="paper"),
-        arm(f"{DEFAULT}, constant critic, lam=1.0", critic="constant", lam=1.0),
-        *(arm(f"{DEFAULT}, gtd critic, lam={lam}", critic="gtd", lam=lam) for lam in (0.5, 0.9)),
-        arm(f"{DEFAULT}, no selection", folds=1),
-        arm(f"{DEFAULT}, plain ratios", ratio_power=1.0, anchor=0.0),
+        arm(f"{DEFAULT}, constant critic", critic="constant"),
+        arm(f"{LOG_ALONE}, no selection", folds=1),
     ]
     return rows + others * ablate
 
 
-def run(study: Study, most_ratings: int | None, ablate: bool) -> None:
+def run(study: Study, most_ratings: int, ablate: bool) -> None:
     task = Task(study, most_ratings)
     longer = task.ordered([len(reply) for reply in task.judged.replies])
     notes = (
-        f"\nTrained on {len(task.log):,} rated replies. Of {task.pairs.shape[1]:,} unseen pairs, "
-        f"choosing the longer reply orders {longer:.3f} as the raters did.\n"
+        f"\nTrained on {len(task.log(0)):,} rated replies. Of {task.pairs.shape[1]:,} unseen "
+        f"pairs, choosing the longer reply orders {longer:.3f} as the raters did.\n"
     )
     headline = ["greedy coverage", "sampled coverage", "pairs by mean log-prob"]
     summary.publish(study.folder, study.results(arms(task, study, ablate)), headline, notes)
@@ -118,6 +137,6 @@ def run(study: Study, most_ratings: int | None, ablate: bool) -> None:
 
 if __name__ == "__main__":
     Study.define_flags("A folder with E2E's trainset.csv and quality.csv.")
-    _RATINGS = flags.DEFINE_integer("most_ratings", None, "Train on at most this many replies.")
+    _RATINGS = flags.DEFINE_integer("most_ratings", 1000, "Train on at most this many replies.")
     _ABLATE = flags.DEFINE_bool("ablate", True, "Run the baselines and ablations too.")
     app.run(lambda _: run(Study.from_flags(), _RATINGS.value, _ABLATE.value))

@@ -108,9 +108,9 @@ class Task:
             log = shuffled(log, seed)
         if change == "random":
             start = new_lstm(start.tokenizer, PretrainOptions(seed=seed, **_shape(size)))
-        return trained(
-            start, log, functools.partial(self.measure, seed=seed), seed=seed, **settings
-        )
+        prompts = [turn.prompt for turn in self.pool]
+        measure = functools.partial(self.measure, seed=seed)
+        return trained(start, log, measure, prompts=prompts, seed=seed, **settings)
 
     def untrained(self, seed: int, size: int) -> Scores:
         return self.measure(self.bot(size), seed)

@@ -29,6 +29,8 @@ TINY = bpg_jax.PretrainOptions(
     learning_rate=0.02,
     max_reply_tokens=16,
 )
+BRIEF = bpg_jax.TrainOptions(rounds=6)  # The default, with less rehearsal than a real task needs.
+LOG_ALONE = bpg_jax.TrainOptions(rounds=0)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -78,7 +80,32 @@ def rated_log(tiny_model, conversations, tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained_model(tiny_model, rated_log, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "trained"
-    bpg_jax.train(tiny_model, rated_log, path)
+    bpg_jax.train(tiny_model, rated_log, path, BRIEF)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained_on_log(tiny_model, rated_log, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "trained_on_log"
+    bpg_jax.train(tiny_model, rated_log, path, LOG_ALONE)
+    return path
+
+
+@pytest.fixture(scope="session")
+def bare_log(rated_log, tmp_path_factory):
+    """As most real logs are: with no log-probs."""
+    path, names = (
+        tmp_path_factory.mktemp("data") / "bare.jsonl",
+        ("prompt", "completion", "rating", "sample_id"),
+    )
+    write_records(path, [{name: r.fields[name] for name in names} for r in read_replies(rated_log)])
+    return path
+
+
+@pytest.fixture(scope="session")
+def rehearsed_model(tiny_model, bare_log, tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "rehearsed"
+    bpg_jax.train(tiny_model, bare_log, path, BRIEF)
     return path
 
 

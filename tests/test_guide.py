@@ -15,7 +15,7 @@ GUIDE = pathlib.Path(__file__).parents[1] / "docs" / "guide.md"
 # The shared model's sizes, so that the other tests' compiled programs serve here too.
 SMALLER = {
     "pretrain": [f"--{name}={value}" for name, value in vars(TINY).items() if value is not None],
-    "train": ["--epochs=2"],
+    "train": ["--epochs=2", "--rounds=2"],
 }
 
 

@@ -24,6 +24,8 @@ COMMANDS = {
     "sample": "Write a model's replies to prompts, with their log-probabilities.",
     "score": "Add a model's log-probabilities to existing replies.",
     "check": "Audit rated replies before training on them.",
+    "judge": "Fit a small model of the ratings, and show what raters reward.",
+    "predict": "Add a judge's expected ratings to existing replies.",
     "train": "Improve a model from rated replies.",
     "chat": "Talk to a model.",
     "evaluate": "Estimate from logs whether one model is better than another.",

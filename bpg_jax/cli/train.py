@@ -18,6 +18,7 @@ def define_flags(values: FlagValues) -> None:
     )
     flags.define_optional(
         values,
+        prompts="Unrated prompts or conversations to rehearse on. By default, the rated prompts.",
         behaviour_model="The model that wrote the replies that have no logged log-probs.",
         ml_data="Unrated conversations whose likelihood is mixed into the loss.",
     )
@@ -30,6 +31,7 @@ def run(values: FlagValues) -> object:
         values.data,
         values.out,
         flags.read_options(values, TrainOptions),
+        prompts=values.prompts,
         behaviour_model=values.behaviour_model,
         ml_data=values.ml_data,
         columns=flags.read_options(values, Columns),

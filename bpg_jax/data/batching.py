@@ -33,18 +33,30 @@ class Packed(NamedTuple):
     replies: Slots
 
 
+class Shape(NamedTuple):
+    """The room in a batch, which is compiled in."""
+
+    capacity: int
+    longest: int
+
+    @classmethod
+    def of(cls, tokens: float, longest: int, *, bits: int = 4) -> "Shape":
+        return cls(round_up(max(tokens, longest), bits=bits), round_up(longest, bits=bits))
+
+
 class Tokens:
     """Many sequences in one flat array. Other per-token arrays share its indexes."""
 
-    def __init__(self, sequences: Sequence[np.ndarray], batch_size: int) -> None:
+    def __init__(
+        self, sequences: Sequence[np.ndarray], batch_size: int, shape: Shape | None = None
+    ) -> None:
         self.ids = np.concatenate(sequences)
         self.lengths = np.array([len(sequence) for sequence in sequences], np.int32)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.longest = round_up(self.lengths.max(), bits=4)
         # Rounding down leaves less to pad, unless that would split data that fits in one batch.
         rounding = 1 if batch_size >= len(sequences) else 15 / 16
         typical = rounding * batch_size * self.lengths.mean()
-        self.capacity = round_up(max(typical, self.lengths.max()), bits=4)
+        self.capacity, self.longest = shape or Shape.of(typical, self.lengths.max())
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         return np.split(flat, self.starts[1:])
@@ -64,11 +76,16 @@ class Tokens:
 
 class Packer:
     def __init__(
-        self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray], batch_size: int
+        self,
+        prompts: Sequence[np.ndarray],
+        replies: Sequence[np.ndarray],
+        batch_size: int,
+        shapes: tuple[Shape, Shape] | None = None,
     ) -> None:
-        self.batch_size = min(batch_size, len(replies))
-        self.prompts = Tokens(prompts, self.batch_size)
-        self.replies = Tokens(replies, self.batch_size)
+        """`shapes`, for prompts and replies, let several packers share compiled programs."""
+        self.batch_size = batch_size if shapes else min(batch_size, len(replies))
+        self.prompts = Tokens(prompts, self.batch_size, shapes and shapes[0])
+        self.replies = Tokens(replies, self.batch_size, shapes and shapes[1])
 
     def __len__(self) -> int:
         return len(self.replies.lengths)
@@ -104,3 +121,7 @@ def round_up(value: float, *, bits: int) -> int:
     whole = int(np.ceil(value))
     unit = 1 << max(whole.bit_length() - bits, 0)
     return -(-whole // unit) * unit
+
+
+def shuffled(rows: np.ndarray, *keys: int) -> np.ndarray:
+    return np.random.default_rng(keys).permutation(rows)

@@ -1,14 +1,17 @@
-"""The frozen layers' output for a set of examples, computed once where it fits in memory."""
+"""What a model's frozen layers make of a set of examples, computed once where that fits."""
 
 import functools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.batching import Packed, Packer
-from bpg_jax.inference.scoring import make_batch, reply_logprobs
+from bpg_jax.data.examples import Examples
+from bpg_jax.inference.scoring import BATCH_SIZE, make_batch, reply_logprobs
 from bpg_jax.models.policy import Batch, Features, Model, Params, Policy
 from bpg_jax.runtime import devices
 from bpg_jax.terminal import log, progress
@@ -24,29 +27,55 @@ class FeatureCache(NamedTuple):
         arrays: list = [self.prompt[packed.prompts.indexes], self.reply[packed.replies.indexes]]
         return Features(*arrays)
 
+    def store(self, packed: Packed, features: Features) -> None:
+        packed.prompts.store(features.prompt, into=self.prompt)
+        packed.replies.store(features.reply, into=self.reply)
+
+
+class Observation(NamedTuple):
+    logprobs: list[np.ndarray]  # Of each reply's tokens, at temperature 1.
+    states: np.ndarray  # [replies, 3, S]: after the prompt, averaged over the reply, and after it.
+    cache: FeatureCache | None
+
+
+def observe(model: Model, tokens: Packer, cache_gb: float, *, quiet: bool = False) -> Observation:
+    """One pass of the whole model, which serves the judge, the critic and the updates."""
+    params, logprobs = devices.replicate(model.params), np.empty(len(tokens.replies.ids), "float32")
+    cache = states = None
+    with progress("reading replies", len(tokens), unit="reply", quiet=quiet) as bar:
+        for rows in tokens.in_order():
+            packed = tokens.pack(rows, devices.count())
+            features, pooled, scores = _observe(model.policy, params, _batch(tokens, packed))
+            if states is None:
+                states = np.empty((len(tokens), *pooled.shape[2:]), np.float32)
+                cache = _empty_cache(tokens, features, cache_gb)
+            if cache is not None:
+                cache.store(packed, features)
+            packed.replies.store(scores, into=logprobs)
+            states[packed.rows[packed.rows >= 0]] = np.asarray(pooled)[packed.rows >= 0]
+            bar.update(len(rows))
+    assert states is not None
+    return Observation(tokens.replies.split(logprobs), states, cache)
+
+
+def observe_examples(model: Model, examples: Examples) -> Observation:
+    """With no cache, so that memory grows by a few vectors a reply."""
+    return observe(model, Packer(examples.prompts, examples.replies, BATCH_SIZE), cache_gb=0)
+
 
 def cache_features(model: Model, tokens: Packer, budget_gb: float) -> FeatureCache | None:
-    """None where the features would take more than `budget_gb`."""
+    """`observe`'s cache alone. None where it would take more than `budget_gb`."""
     if not budget_gb:
         return None
     batches = tokens.in_order()
-    first = devices.shard(make_batch(tokens, tokens.pack(batches[0], devices.count())))
-    widths = [x.shape[-1] for x in _trunk.eval_shape(model.policy, model.params, first)]
-    counts = [len(tokens.prompts.ids), len(tokens.replies.ids)]
-    if (needed := 4e-9 * np.dot(counts, widths)) > budget_gb:
-        log.info(
-            f"The frozen features need {needed:.1f} GB, so each epoch recomputes them. "
-            "A larger --cache_gb is faster."
-        )
-        return None
-    cache = FeatureCache(*(np.empty(s, np.float32) for s in zip(counts, widths, strict=True)))
-    with progress("frozen features", len(tokens), unit="reply") as bar:
-        for rows in batches:
-            packed = tokens.pack(rows, devices.count())
-            features = features_of(model, tokens, packed, None)
-            packed.prompts.store(features.prompt, into=cache.prompt)
-            packed.replies.store(features.reply, into=cache.reply)
-            bar.update(len(rows))
+    first = _batch(tokens, tokens.pack(batches[0], devices.count()))
+    cache = _empty_cache(tokens, _trunk.eval_shape(model.policy, model.params, first), budget_gb)
+    if cache is not None:
+        with progress("reading replies", len(tokens), unit="reply") as bar:
+            for rows in batches:
+                packed = tokens.pack(rows, devices.count())
+                cache.store(packed, features_of(model, tokens, packed, None))
+                bar.update(len(rows))
     return cache
 
 
@@ -55,27 +84,62 @@ def features_of(
 ) -> Features:
     if cache is not None:
         return cache.take(packed)
-    batch = devices.shard(make_batch(tokens, packed))
-    return _trunk(model.policy, devices.replicate(model.params), batch)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _trunk(policy: Policy, params: Params, shards: Batch) -> Features:
-    run = devices.on_each_shard(lambda params, batch: devices.gather(policy.trunk(params, batch)))
-    return run(params, shards)
+    return _trunk(model.policy, devices.replicate(model.params), _batch(tokens, packed))
 
 
 def logprobs_of(
     model: Model, tokens: Packer, cache: FeatureCache | None, temperatures: np.ndarray
-) -> np.ndarray:
-    """Every reply token's log-prob, at its row's temperature."""
+) -> list[np.ndarray]:
+    """Each reply's log-probs, at its own temperature."""
     params, logprobs = devices.replicate(model.params), np.empty(len(tokens.replies.ids), "float32")
     for rows in tokens.in_order():
         packed = tokens.pack(rows, devices.count())
         features = features_of(model, tokens, packed, cache)
         shards = devices.shard((features, make_batch(tokens, packed), temperatures[packed.rows]))
         packed.replies.store(_head(model.policy, params, shards), into=logprobs)
-    return logprobs
+    return tokens.replies.split(logprobs)
+
+
+def pooled_states(states: Array, replies: Ragged) -> Array:
+    """[N, S] to [B, 3, S]. The state at a token has seen the tokens before it, and not that one."""
+    seen = replies.used & (replies.positions > 0)
+    weights = (replies.rows == jnp.arange(len(replies.lengths))[:, None]) & seen
+    totals = jnp.matmul(weights, jnp.where(seen[:, None], states, 0), precision="highest")
+    means = totals / jnp.maximum(replies.lengths - 1, 1)[:, None]
+    return jnp.stack([states[replies.starts], means, states[replies.lasts]], axis=1)
+
+
+def _empty_cache(tokens: Packer, like: Features, budget_gb: float) -> FeatureCache | None:
+    counts, widths = [len(tokens.prompts.ids), len(tokens.replies.ids)], [x.shape[-1] for x in like]
+    if (needed := 4e-9 * np.dot(counts, widths)) <= budget_gb:
+        return FeatureCache(*(np.empty(s, np.float32) for s in zip(counts, widths, strict=True)))
+    if budget_gb:
+        log.info(
+            f"The frozen features need {needed:.1f} GB, so each epoch recomputes them. "
+            "A larger --cache_gb is faster."
+        )
+    return None
+
+
+def _batch(tokens: Packer, packed: Packed) -> Batch:
+    return devices.shard(make_batch(tokens, packed))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _observe(policy: Policy, params: Params, shards: Batch) -> tuple[Features, Array, Array]:
+    def one(params: Params, batch: Batch) -> tuple[Features, Array, Array]:
+        features, states = policy.trunk_and_states(params, batch)
+        ones = jnp.ones(len(batch.replies.lengths))
+        logprobs = reply_logprobs(policy, params, features, batch, ones)
+        return devices.gather((features, pooled_states(states, batch.replies), logprobs))
+
+    return devices.on_each_shard(one)(params, shards)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _trunk(policy: Policy, params: Params, shards: Batch) -> Features:
+    run = devices.on_each_shard(lambda params, batch: devices.gather(policy.trunk(params, batch)))
+    return run(params, shards)
 
 
 @functools.partial(jax.jit, static_argnums=0)

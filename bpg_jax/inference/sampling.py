@@ -11,7 +11,7 @@ from jax import Array
 
 from bpg_jax.core.products import product
 from bpg_jax.core.ragged import Ragged
-from bpg_jax.data.batching import Packer, round_up
+from bpg_jax.data.batching import Packer, Shape
 from bpg_jax.data.records import Prompt
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.scoring import BATCH_SIZE, ragged_ids
@@ -57,32 +57,41 @@ def sample_replies(
     return sample_from_ids(model, [np.array(ids, np.int32) for ids in encoded], decoding, seed=seed)
 
 
+def batch_size_for(model: Model) -> int:
+    return BATCH_SIZE // 2 if model.is_large else BATCH_SIZE
+
+
 def sample_from_ids(
-    model: Model, prompts: Sequence[np.ndarray], decoding: Decoding, *, seed: int
+    model: Model,
+    prompts: Sequence[np.ndarray],
+    decoding: Decoding,
+    *,
+    seed: int,
+    shape: Shape | None = None,
 ) -> list[Reply]:
+    """A caller that samples again and again gives one `shape`, and shows its own progress."""
     if not prompts:
         return []
     limit, end_ids = decoding.max_tokens or model.policy.max_reply_tokens, model.tokenizer.end_ids
     sampler = Sampler(model.policy, end_ids, limit, decoding.temperature == 0, decoding.top_p < 1)
-    packer = Packer(prompts, prompts, BATCH_SIZE // 2 if model.is_large else BATCH_SIZE)
-    params = devices.local(model.params)
-    if len(prompts) == 1:  # A chat's growing prompt should not compile a program for each turn.
-        packer.prompts.capacity = packer.prompts.longest = round_up(
-            max(len(prompts[0]), 128), bits=1
-        )
-    generator = np.random.default_rng(seed)
+    size, quiet = batch_size_for(model), shape is not None
+    if len(prompts) == 1 and not shape:  # A chat's growing prompt should not compile every turn.
+        size, shape = 1, Shape.of(0, max(len(prompts[0]), 128), bits=1)
+    packer = Packer(prompts, prompts, size, shape and (shape, shape))
+    params, generator = devices.replicate(model.params), np.random.default_rng(seed)
     replies: dict[int, Reply] = {}
-    with progress("sampling", len(prompts), unit="reply") as bar:
-        for batch in packer.batches(np.arange(len(prompts))):
-            rows = np.pad(batch, (0, packer.batch_size - len(batch)), constant_values=-1)
-            inputs = ragged_ids(packer.prompts, packer.prompts.slots(rows[None]))
-            uniforms = np.zeros((len(rows), limit), np.float32)
-            uniforms[: len(batch)] = generator.random((len(batch), limit), np.float32)
-            ids, layout = jax.tree.map(lambda x: x[0], inputs)
-            drawn = decode(
-                sampler, params, ids, layout, uniforms, decoding.temperature, decoding.top_p
-            )
-            for row, tokens, logprobs in zip(batch, *jax.device_get(drawn), strict=False):
+    with progress("sampling", len(prompts), unit="reply", quiet=quiet) as bar:
+        for batch in packer.in_order():
+            # Neighbours share a device, since they often share a prompt.
+            each = -(-packer.batch_size // devices.count())
+            spare = (0, each * devices.count() - len(batch))
+            rows = np.pad(batch, spare, constant_values=-1).reshape(-1, each)
+            uniforms = np.pad(generator.random((len(batch), limit), np.float32), (spare, (0, 0)))
+            inputs = ragged_ids(packer.prompts, packer.prompts.slots(rows))
+            shards = devices.shard((*inputs, uniforms.reshape(-1, each, limit)))
+            drawn = _decode_shards(sampler, (params, decoding.temperature, decoding.top_p), shards)
+            by_row = (np.asarray(part).reshape(-1, limit) for part in drawn)
+            for row, tokens, logprobs in zip(batch, *by_row, strict=False):
                 kept = tokens[tokens >= 0].tolist()
                 text, finished = model.tokenizer.decode(kept), kept[-1] in end_ids
                 replies[row] = Reply(text, kept, logprobs[: len(kept)].tolist(), finished)
@@ -91,6 +100,14 @@ def sample_from_ids(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+def _decode_shards(sampler: Sampler, replicated: Any, shards: Any) -> tuple[Array, Array]:
+    def one(replicated: Any, shard: tuple[Array, Ragged, Array]) -> tuple[Array, Array]:
+        params, temperature, top_p = replicated
+        return devices.gather(decode(sampler, params, *shard, temperature, top_p))
+
+    return devices.on_each_shard(one)(replicated, shards)
+
+
 def decode(
     sampler: Sampler,
     params: Params,

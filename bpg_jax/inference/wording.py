@@ -21,7 +21,7 @@ def habits(replies: Sequence[Reply]) -> dict[str, float]:
     split = [words(reply.text) for reply in replies]
     return {
         "words": float(np.mean([len(reply) for reply in split])),
-        "repeating": float(np.mean([_repeats_a_phrase(reply) for reply in split])),
+        "repeating": float(np.mean([repeats_a_phrase(reply) for reply in split])),
         "distinct": len({reply.text for reply in replies}) / len(replies),
         "empty": float(np.mean([not reply.text.strip() for reply in replies])),
         "unfinished": float(np.mean([not reply.finished for reply in replies])),
@@ -40,7 +40,7 @@ def word_changes(before: Sequence[str], after: Sequence[str], most: int) -> dict
     return {"rose": top(1), "fell": top(-1)}
 
 
-def _repeats_a_phrase(reply: Sequence[str]) -> bool:
+def repeats_a_phrase(reply: Sequence[str]) -> bool:
     phrases = list(zip(reply, reply[1:], reply[2:], strict=False))
     return len(set(phrases)) < len(phrases)
 

@@ -18,6 +18,7 @@ from bpg_jax.jobs.pretrain import pretrain
 from bpg_jax.jobs.report import report
 from bpg_jax.jobs.sample import sample
 from bpg_jax.jobs.train import train
+from bpg_jax.runtime.run_folder import stored_run
 from bpg_jax.terminal import log
 from bpg_jax.training.options import PretrainOptions, TrainOptions
 
@@ -53,10 +54,12 @@ def demo(out: PathLike = "demo", *, seed: int = 0) -> Demonstrated:
     pretrain(folder / "conversations.jsonl", folder / "pretrained", options)
     log.info(f"2/4 Having a simulated rater mark {_RATINGS:,} of that bot's replies.")
     _sample_and_rate(folder, "pretrained", "prompts", "rated", Decoding(), chance)
-    log.info("3/4 Learning from the ratings.")
-    train(
-        folder / "pretrained", folder / "rated.jsonl", folder / "trained", TrainOptions(seed=seed)
-    )
+    log.info("3/4 Learning from the ratings, and rehearsing on the unrated conversations.")
+    paths = folder / "pretrained", folder / "rated.jsonl", folder / "trained"
+    # A demo that was begun without rehearsal goes on without it.
+    begun = stored_run(folder / "trained")
+    prompts = folder / "conversations.jsonl" if not begun or begun.get("prompts") else None
+    log.info(str(train(*paths, TrainOptions(seed=seed), prompts=prompts)))
     report(folder / "trained", folder / "report.html", overwrite=True)
     log.info("4/4 Rating both bots on unseen prompts.")
     before, after = (

@@ -21,6 +21,7 @@ from bpg_jax.models.llama_layers import (
     Linear,
     RMSNorm,
     attend,
+    attend_in_trie,
     attend_to_cache,
     normalise,
     rotate,
@@ -92,18 +93,28 @@ class LlamaPolicy:
         return jax.tree.map_with_path(lambda path, _: roles.get(path[0].key, "frozen"), params)
 
     def trunk(self, params: Params, batch: Batch) -> Features:
+        return self._outputs(params, batch, self.frozen_layers)[0]
+
+    def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
+        # States two thirds of the way up say most about a reply. Later ones look ahead.
+        depth = max(2 * self.layers // 3, 1)
+        features, middle = self._outputs(params, batch, self.frozen_layers, depth)
+        return features, normalise(middle.reply, self.norm_epsilon)
+
+    def _outputs(self, params: Params, batch: Batch, *depths: int) -> list[Features]:
+        """The residual stream after each of these numbers of blocks."""
         joined = Joined.of(batch)
         trie = Trie.of(joined.join(batch.prompt_ids, batch.previous_ids), joined.layout)
-        x = _embed(params, trie.ids)
-        for i in range(self.frozen_layers):
-            x = _apply_to_trie(self, params[f"layers_{i}"], x, trie)
-        return Features(*joined.split(joined.layout.unpad(trie.pad(x))))
+        stream = [_embed(params, trie.ids)]
+        for i in range(max(depths)):
+            stream.append(_apply_to_trie(self, params[f"layers_{i}"], stream[-1], trie)[0])
+        return [Features(*joined.split(joined.layout.unpad(trie.pad(stream[n])))) for n in depths]
 
     def head(self, params: Params, features: Features, batch: Batch) -> Array:
         joined = Joined.of(batch)
         x = joined.join(features.prompt, features.reply)
         for i in range(self.frozen_layers, self.layers - 1):
-            x, _ = _apply(self, "__call__", params[f"layers_{i}"], x, joined.layout)
+            x = _apply(self, "__call__", params[f"layers_{i}"], x, joined.layout)
         top, replies = params[f"layers_{self.layers - 1}"], joined.split(x)[1]
         x = _apply(self, "endings", top, x, joined.layout, replies, batch.replies)
         return self._final_norm(params, x)
@@ -119,9 +130,10 @@ class LlamaPolicy:
     def prefill(
         self, params: Params, prompt_ids: Array, prompts: Ragged, max_tokens: int
     ) -> DecodeState:
-        x, caches = _embed(params, prompt_ids), []
+        trie = Trie.of(prompt_ids, prompts)  # A prompt with several replies is read once.
+        x, caches = _embed(params, trie.ids), []
         for i in range(self.layers):
-            x, cache = _apply(self, "__call__", params[f"layers_{i}"], x, prompts)
+            x, cache = _apply_to_trie(self, params[f"layers_{i}"], x, trie)
             caches.append(cache)
         spare = max_tokens + -(prompts.longest + max_tokens) % CACHE_BLOCK
         room = ((0, 0), (0, 0), (0, spare), (0, 0))
@@ -170,10 +182,9 @@ class Block(nn.Module):
         self.post_attention_layernorm = RMSNorm(p.norm_epsilon)
         self.mlp = FeedForward(p.intermediate_size, p.mlp_bias, p.dtype)
 
-    def __call__(self, x: Array, layout: Ragged) -> tuple[Array, KeysValues]:
-        """The output at every token of whole sequences, and their keys and values."""
-        memory = self._memory(x, layout)
-        return self._read(memory, x, layout, jnp.zeros_like(layout.lengths)), memory
+    def __call__(self, x: Array, layout: Ragged) -> Array:
+        """The output at every token of whole sequences."""
+        return self._read(self._memory(x, layout), x, layout, jnp.zeros_like(layout.lengths))
 
     def endings(self, x: Array, layout: Ragged, tails: Array, tail_layout: Ragged) -> Array:
         """The output at `tails` alone, which are the last tokens of each sequence."""
@@ -225,12 +236,16 @@ def _apply(policy: LlamaPolicy, method: str, params: Params, *args: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply_to_trie(policy: LlamaPolicy, params: Params, x: Array, trie: Trie) -> Array:
+def _apply_to_trie(
+    policy: LlamaPolicy, params: Params, x: Array, trie: Trie
+) -> tuple[Array, KeysValues]:
     projected = trie.map(functools.partial(_apply, policy, "project", params), x, trie.positions)
-    queries, keys, values = map(trie.pad, projected)
-    first = jnp.zeros(len(queries), int)
-    attended = attend(queries, keys.swapaxes(1, 2), values.swapaxes(1, 2), first, policy.dtype)
-    return trie.map(functools.partial(_apply, policy, "finish", params), x, trie.unpad(attended))
+    attended = attend_in_trie(projected, trie, policy.dtype)
+    keys, values = (trie.pad(part).swapaxes(1, 2) for part in projected[1:])
+    return trie.map(functools.partial(_apply, policy, "finish", params), x, attended), (
+        keys,
+        values,
+    )
 
 
 def _embed(params: Params, ids: Array) -> Array:

@@ -1,11 +1,14 @@
 """The parts of a Llama block. Parameters have the names and shapes of Hugging Face's files."""
 
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from bpg_jax.core.products import product
+from bpg_jax.models.llama_layouts import Trie
 
 # Attention takes rows in groups whose scores have at most this many elements.
 _MAX_SCORES = 2**24
@@ -88,28 +91,80 @@ def attend(queries: Array, keys: Array, values: Array, first: Array, dtype: str)
     return jax.lax.map(jax.checkpoint(one_row), (queries, keys, values, first), batch_size=at_once)
 
 
+def attend_in_trie(projected: tuple[Array, Array, Array], trie: Trie, dtype: str) -> Array:
+    """`attend` among a trie's nodes: queries [C, K, heads, D], to keys [C, K, groups, D].
+
+    It goes chunk by chunk with a running softmax, and skips the chunks that a chunk cannot see. So
+    its cost follows the tokens that a batch really has, and not the longest that it might have.
+    """
+    queries, keys, values = projected
+    count, width, heads, size = queries.shape
+    groups, seen = keys.shape[2], trie.chunks_seen()
+    keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
+
+    def one_chunk(chunk: Array) -> Array:
+        query = queries[chunk].reshape(width, groups, -1, size).transpose(1, 2, 0, 3)
+        query = query.reshape(groups, -1, size) * size**-0.5
+
+        def read(softmax: _Softmax, other: Array) -> _Softmax:
+            visible = jnp.tile(trie.sees(chunk, other), (heads // groups, 1))
+            scores = product("gnd,gsd->gns", query, keys[other], dtype)
+            return softmax.plus(scores, visible, values[other], "gns,gsd->gnd", dtype)
+
+        @jax.checkpoint
+        def step(softmax: _Softmax, other: Array) -> tuple[_Softmax, None]:
+            return jax.lax.cond(seen[chunk, other], read, lambda x, _: x, softmax, other), None
+
+        attended = jax.lax.scan(step, _Softmax.empty(query), jnp.arange(count))[0].mean()
+        return attended.reshape(heads, width, size).swapaxes(0, 1)
+
+    return jax.lax.map(one_chunk, jnp.arange(count))
+
+
 def attend_to_cache(query: Array, keys: Array, values: Array, at: Array, dtype: str) -> Array:
     """`attend` for one query [B, heads, D] a row, at position `at`.
 
     A cache has room for the longest possible reply, and is mostly empty. This reads the filled
-    blocks alone, with a running softmax (Milakov and Gimelshein, 2018).
+    blocks alone.
     """
     rows, groups, _, size = keys.shape
     query = query.reshape(rows, groups, -1, size) * size**-0.5
 
-    def read_block(block: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        old_peak, mass, total = carry
+    def read_block(block: Array, softmax: _Softmax) -> _Softmax:
         start = block * CACHE_BLOCK
         k, v = (jax.lax.dynamic_slice_in_dim(x, start, CACHE_BLOCK, 2) for x in (keys, values))
         visible = start + jnp.arange(CACHE_BLOCK) <= at[:, None, None, None]
-        scores = jnp.where(visible, product("bgid,bgsd->bgis", query, k, dtype), -jnp.inf)
-        peak = jnp.maximum(old_peak, scores.max(axis=-1, keepdims=True))
-        weights, decay = jnp.exp(scores - peak), jnp.exp(old_peak - peak)
-        mass = decay * mass + weights.sum(axis=-1, keepdims=True)
-        return peak, mass, decay * total + product("bgis,bgsd->bgid", weights, v, dtype)
+        scores = product("bgid,bgsd->bgis", query, k, dtype)
+        return softmax.plus(scores, visible, v, "bgis,bgsd->bgid", dtype)
 
-    zeros = jnp.zeros_like(query[..., :1])
-    _, mass, total = jax.lax.fori_loop(
-        0, at.max() // CACHE_BLOCK + 1, read_block, (zeros - jnp.inf, zeros, jnp.zeros_like(query))
-    )
-    return (total / mass).reshape(rows, -1, size)
+    softmax = jax.lax.fori_loop(0, at.max() // CACHE_BLOCK + 1, read_block, _Softmax.empty(query))
+    return softmax.mean().reshape(rows, -1, size)
+
+
+class _Softmax(NamedTuple):
+    """A softmax-weighted mean, taken a block of keys at a time (Milakov and Gimelshein, 2018)."""
+
+    peak: Array
+    mass: Array
+    total: Array
+
+    @classmethod
+    def empty(cls, queries: Array) -> "_Softmax":
+        zeros = jnp.zeros_like(queries[..., :1])
+        return cls(
+            zeros - 1e30, zeros, jnp.zeros_like(queries)
+        )  # Finite, in case a block is unseen.
+
+    def plus(
+        self, scores: Array, visible: Array, values: Array, subscripts: str, dtype: str
+    ) -> "_Softmax":
+        scores = jnp.where(visible, scores, -jnp.inf)
+        peak = jax.lax.stop_gradient(jnp.maximum(self.peak, scores.max(axis=-1, keepdims=True)))
+        weights, decay = jnp.exp(scores - peak), jnp.exp(self.peak - peak)
+        mass = decay * self.mass + weights.sum(axis=-1, keepdims=True)
+        return _Softmax(
+            peak, mass, decay * self.total + product(subscripts, weights, values, dtype)
+        )
+
+    def mean(self) -> Array:
+        return self.total / jnp.where(self.mass > 0, self.mass, 1)

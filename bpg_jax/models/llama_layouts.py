@@ -57,7 +57,7 @@ class Trie(NamedTuple):
     ids: Array  # [C, K]
     positions: Array  # [C, K]
     rows: Array  # [C, K]: the first row that holds each node
-    nodes: Array  # [B, T]: each token's node; any node past a row's end
+    nodes: Array  # [B, T]: each token's node; node 0 past a row's end
 
     @classmethod
     def of(cls, ids: Array, layout: Ragged) -> "Trie":
@@ -72,7 +72,7 @@ class Trie(NamedTuple):
         chunks = min(max(layout.capacity // _SMALLEST_CHUNK, 1), _CHUNKS)
         size = layout.capacity + -layout.capacity % chunks
         cells = _inverse(jnp.where(new, numbers, -1).ravel(), size).clip(0).reshape(chunks, -1)
-        nodes = jnp.take_along_axis(numbers, firsts, axis=0)
+        nodes = jnp.where(layout.mask, jnp.take_along_axis(numbers, firsts, axis=0), 0)
         return cls(new.sum(), padded.ravel()[cells], cells % width, cells // width, nodes)
 
     def map(self, function: Callable[..., Any], *arrays: Array) -> Any:
@@ -93,9 +93,23 @@ class Trie(NamedTuple):
         """[C, K, ...] to [B, T, ...]"""
         return by_node.reshape(-1, *by_node.shape[2:])[self.nodes]
 
-    def unpad(self, padded: Array) -> Array:
-        """[B, T, ...] to [C, K, ...]"""
-        return padded[self.rows, self.positions]
+    def sees(self, chunk: Array, other: Array) -> Array:
+        """[K, K]: whether each node of `chunk` is, or follows, each node of `other`."""
+        width = self.ids.shape[1]
+        on_the_way = self.nodes[self.rows[chunk]][:, self.positions[other]]
+        is_earlier = self.positions[other] <= self.positions[chunk][:, None]
+        return is_earlier & (on_the_way == other * width + jnp.arange(width))
+
+    def chunks_seen(self) -> Array:
+        """[C, C]: whether a chunk holds a node, and any of its rows passes through the other."""
+        count, width = self.ids.shape
+        passes = (self.nodes[:, :, None] // width == jnp.arange(count)).any(axis=1)
+        is_earlier = jnp.tril(jnp.ones((count, count), bool))
+        return (
+            passes[self.rows].any(axis=1)
+            & is_earlier
+            & (jnp.arange(count) * width < self.size)[:, None]
+        )
 
 
 def _inverse(places: Array, size: int) -> Array:

@@ -176,6 +176,10 @@ class LstmPolicy:
     def trunk(self, params: Params, batch: Batch) -> Features:
         return Features(jnp.zeros((batch.prompts.capacity, 0)), self._call(params, "trunk", batch))
 
+    def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
+        features = self.trunk(params, batch)
+        return features, features.reply
+
     def head(self, params: Params, features: Features, batch: Batch) -> Array:
         return self._call(params, "head", features.reply, batch.replies) * _scale(params)
 

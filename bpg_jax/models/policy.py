@@ -76,6 +76,9 @@ class Policy(Protocol):
 
     def trunk(self, params: Params, batch: Batch) -> Features: ...
 
+    def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
+        """`trunk`, and each reply token's state [N, S] at the depth that suits the judge."""
+
     def head(self, params: Params, features: Features, batch: Batch) -> Array:
         """The hidden state [N, H] that predicts each reply token."""
 

@@ -38,23 +38,25 @@ class Checkpoints:
             cleanup_tmp_directories=True,
         )
         self._pending: Any = None
+        self._number = self._store.latest.step if self._store.latest else 0
 
-    def save(self, number: int, arrays: Any, progress: dict[str, Any]) -> None:
+    def save(self, arrays: Any, progress: dict[str, Any]) -> None:
         self.wait()
+        self._number += 1
         leaves = {"leaves": [np.array(leaf) for leaf in jax.tree.leaves(arrays)]}
         with self._saving():
             self._pending = self._store.save_checkpointables_async(
-                number, {"arrays": leaves, "progress": progress}
+                self._number, {"arrays": leaves, "progress": progress}
             )
 
-    def restore(self, like: Any) -> tuple[int, Any, dict[str, Any]] | None:
-        """The latest checkpoint's number, its arrays in the structure of `like`, its progress."""
+    def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
+        """The latest checkpoint's arrays, in the structure of `like`, and its progress."""
         if self._store.latest is None:
             return None
         with _explained(f"{self._store.directory} cannot be read", "Delete its latest checkpoint"):
             saved = self._store.load_checkpointables()
             arrays = jax.tree.unflatten(jax.tree.structure(like), saved["arrays"]["leaves"])
-        return self._store.latest.step, arrays, saved["progress"]
+        return arrays, saved["progress"]
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None

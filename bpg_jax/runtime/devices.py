@@ -52,11 +52,6 @@ def replicate(tree: Any) -> Any:
     return _place(tree, P())
 
 
-def local(tree: Any) -> Any:
-    """This host's first copy of replicated arrays."""
-    return jax.tree.map(lambda x: x.addressable_data(0), replicate(tree))
-
-
 def shard(tree: Any) -> Any:
     """Splits the leading axis over the devices. Every host passes the same arrays."""
     return _place(tree, P(AXIS))

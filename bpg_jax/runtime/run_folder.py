@@ -27,7 +27,7 @@ class RunFolder:
         self.path = files.as_path(path)
         self._identity = json.loads(json.dumps(identity))
         self._every = every
-        self._saves = 0
+        self._stores: dict[str, Checkpoints] = {}
         self._told_to_stop = False
 
     def finished_result(self) -> dict[str, Any] | None:
@@ -57,25 +57,28 @@ class RunFolder:
             devices.any_host(False)  # Every host has looked before one writes.
             if devices.is_leader():
                 files.write_json(self.path / "run.json", self._identity)
-            self._checkpoints = Checkpoints(self.path / "checkpoints")
-            with contextlib.closing(self._checkpoints), self._catching_signals():
+            with contextlib.ExitStack() as self._open, self._catching_signals():
                 yield
 
-    def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
-        if (saved := self._checkpoints.restore(like)) is None:
-            return None
-        self._saves, arrays, progress = saved
-        log.info(f"Resuming from update {progress['updates']}.")
-        return arrays, progress
+    def restore(self, like: Any, stage: str) -> tuple[Any, dict[str, Any]] | None:
+        """Each stage of a run has a folder of checkpoints, and resumes on its own."""
+        store = self._open.enter_context(contextlib.closing(Checkpoints(self.path / stage)))
+        self._stores[stage] = store
+        if (saved := store.restore(like)) is not None:
+            log.info(f"Resuming from update {saved[1]['updates']}.")
+        return saved
 
-    def wants_checkpoint(self, updates: int) -> bool:
-        return updates % self._every == 0 or self._stopping(updates)
+    def wants_checkpoint(self, updates: int, when_last_asked: int) -> bool:
+        def passed(every: int) -> bool:
+            return updates // every > when_last_asked // every
 
-    def checkpoint(self, arrays: Any, progress: dict[str, Any]) -> None:
-        self._saves += 1
-        self._checkpoints.save(self._saves, arrays, progress)
-        if self._stopping(progress["updates"]):
-            self._checkpoints.wait()
+        may_poll = passed(_POLL_EVERY) or not devices.is_distributed()
+        return passed(self._every) or (may_poll and devices.any_host(self._told_to_stop))
+
+    def checkpoint(self, arrays: Any, progress: dict[str, Any], stage: str) -> None:
+        self._stores[stage].save(arrays, progress)
+        if devices.any_host(self._told_to_stop):
+            self._stores[stage].wait()
             raise KeyboardInterrupt(f"Saved in {self.path}. Run the same command to resume.")
 
     def write_metrics(self, history: list[dict[str, float]], clock: str) -> None:
@@ -92,16 +95,13 @@ class RunFolder:
 
     def finish(self, result: dict[str, Any]) -> None:
         """Marks the run as finished. Call it last, once the model is in the folder."""
-        self._checkpoints.wait()
+        for store in self._stores.values():
+            store.wait()
         if devices.is_leader():
             files.write_json(self.path / "run.json", {**self._identity, "result": result})
-            (self.path / "checkpoints").rmtree(missing_ok=True)
+            for stage in self._stores:
+                (self.path / stage).rmtree(missing_ok=True)
         devices.any_host(False)
-
-    def _stopping(self, updates: int) -> bool:
-        if devices.is_distributed() and updates % _POLL_EVERY:
-            return False
-        return devices.any_host(self._told_to_stop)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -127,6 +127,12 @@ class RunFolder:
                 for number in (signal.SIGINT, signal.SIGTERM):
                     stack.callback(signal.signal, number, signal.signal(number, note))
             yield
+
+
+def stored_run(path: files.PathLike) -> dict[str, Any] | None:
+    """What the folder's run.json holds, if it has one."""
+    description = files.as_path(path) / "run.json"
+    return files.read_json(description) if description.exists() else None
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

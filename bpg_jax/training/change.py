@@ -33,6 +33,13 @@ class Change:
 
         return jax.tree.map(mean, *trainables)
 
+    @staticmethod
+    def blend(old: Params, new: Params, share: float) -> Params:
+        """A step of a moving average, in which `new` has this share."""
+        return jax.tree.map(
+            lambda a, b: a + np.float32(share) * (b - a), *jax.device_get((old, new))
+        )
+
 
 def roles_of(policy: Policy, params: Params, *, train_all: bool) -> Any:
     roles = policy.roles(params)

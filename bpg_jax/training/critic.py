@@ -8,11 +8,12 @@ from jax import Array
 from scipy.special import logit
 
 from bpg_jax.core.critic import CriticState
+from bpg_jax.data.batching import shuffled
 from bpg_jax.inference.features import FeatureCache, features_of
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime import devices
 from bpg_jax.training.experience import Experience
-from bpg_jax.training.recipe import CriticRecipe
+from bpg_jax.training.recipe import Recipe
 
 
 class CriticSetup(NamedTuple):
@@ -30,24 +31,29 @@ def critic_setup(
     model: Model,
     experience: Experience,
     cache: FeatureCache | None,
-    rows: np.ndarray,
-    recipe: CriticRecipe,
-) -> CriticSetup:
-    """Whitens the features' strong directions, as the first of `rows` show them.
+    mean_reward: float,
+    recipe: Recipe,
+) -> CriticSetup | None:
+    """Whitens the features' strong directions, and leaves the faint ones to learn slowly.
 
-    The faint directions are left to learn slowly.
+    The constant critic needs none.
     """
+    if recipe.critic != "gtd":
+        return None
+    rows = shuffled(np.arange(experience.rated), recipe.seed, 0)
     tokens, parts = experience.tokens, []
     for batch in tokens.batches(rows):
         packed = tokens.pack(batch, devices.count())
         used: Any = np.asarray(features_of(model, tokens, packed, cache).reply)[packed.replies.used]
         parts.append(np.asarray(model.policy.critic_features(used)))
-        if sum(map(len, parts)) >= recipe.sample_tokens:
+        if sum(map(len, parts)) >= recipe.gtd.sample_tokens:
             break
-    sample, mean_reward = np.concatenate(parts), float(experience.rewards.mean())
+    sample = np.concatenate(parts)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample, rowvar=False, bias=True)))
-    whitener = axes / np.sqrt(variances + recipe.damping * variances.mean() + 1e-12)
-    rate = recipe.rate / max(mean_reward * (1 - mean_reward), 0.1) ** 2  # Undoes the slope of V.
+    whitener = axes / np.sqrt(variances + recipe.gtd.damping * variances.mean() + 1e-12)
+    rate = (
+        recipe.gtd.rate / max(mean_reward * (1 - mean_reward), 0.1) ** 2
+    )  # Undoes the slope of V.
     return CriticSetup(jnp.asarray(sample.mean(axis=0)), jnp.asarray(whitener), rate, rate / 4)
 
 

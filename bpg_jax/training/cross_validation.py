@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bpg_jax.data.batching import shuffled
 from bpg_jax.data.grouping import assign_folds
 from bpg_jax.inference.features import FeatureCache
 from bpg_jax.models.policy import Params
@@ -20,8 +21,8 @@ from bpg_jax.training import schedule, selection
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
 from bpg_jax.training.experience import Experience
-from bpg_jax.training.fitting import Metrics, RunState, fit, in_groups, shuffled
-from bpg_jax.training.losses import LOSSES, LossSettings, Objective
+from bpg_jax.training.fitting import Metrics, RunState, fit, in_groups
+from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.steps import Learner
 from bpg_jax.training.trainer import Trainer, Update
@@ -33,6 +34,11 @@ class FromLog(NamedTuple):
     epoch: int  # The one kept, or 0.
     sharpened_only: bool
     history: list[Metrics]
+
+    @property
+    def says_more(self) -> bool:
+        """Whether the model says other things than the start, and is not merely sharper."""
+        return self.epoch > 0 and not self.sharpened_only
 
 
 class Folds(NamedTuple):
@@ -88,6 +94,8 @@ def learn_from_log(
             if folder:
                 folder.write_metrics(state.history, "epoch")
         bar.total = bar.n
+    if folder and recipe.rehearses:  # So that a run stopped later need not repeat any of this.
+        state.save(folder)
     if (best := _best(state.history, recipe)) is None:
         return FromLog(change.start, 0, False, state.history)
     return FromLog(state.kept, best + 1, best < first, state.history)
@@ -99,13 +107,8 @@ def log_trainer(
     rewards, length = experience.rewards, float(experience.lengths.mean())
     mean, deviation = float(rewards.mean()), float(rewards.std())
     settings = LossSettings(mean, deviation, length, recipe.lam, recipe.clip)
-    critic = None
-    if recipe.critic == "gtd":
-        rows = shuffled(np.arange(experience.rated), recipe.seed, 0)
-        critic = critic_setup(change.base, experience, cache, rows, recipe.gtd)
-    objective = Objective(
-        recipe.method if recipe.method in LOSSES else "bpg_over_length", recipe.trace
-    )
+    critic = critic_setup(change.base, experience, cache, mean, recipe)
+    objective = Objective(recipe.loss, recipe.trace)
     return Trainer(change, objective, settings, critic=critic, penalised=True)
 
 

@@ -8,7 +8,7 @@ from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import conversation_ids, prompt_numbers
 from bpg_jax.inference.behaviour import behaviour_of, scoring_temperature
-from bpg_jax.inference.features import FeatureCache, cache_features, logprobs_of
+from bpg_jax.inference.features import Observation, logprobs_of, observe
 from bpg_jax.models.policy import Model
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import rewards_of
@@ -57,17 +57,19 @@ def prepare(
     behaviour_model: Model | None = None,
     unrated: Examples | None = None,
     cache_gb: float,
-) -> tuple[Experience, FeatureCache | None]:
-    """The experience in a log, and its frozen features if they fit in `cache_gb`."""
+) -> tuple[Experience, Observation]:
+    """The experience in a log, and what the starting model makes of its replies."""
     rewards = rewards_of(
         rated.records, centre_raters=recipe.centre_raters, centre_prompts=recipe.centre_prompts
     )
     examples = rated + unrated if unrated else rated
     size = recipe.batch_size or int(np.clip(2 ** np.round(np.log2(len(rated) / 60)), 16, 64))
     tokens = Packer(examples.prompts, examples.replies, size)
-    cache = cache_features(model, tokens, 0 if recipe.train_all else cache_gb)
+    seen = observe(model, tokens, 0 if recipe.train_all else cache_gb)
     temperatures = np.array([scoring_temperature(r) for r in examples.records], np.float32)
-    start = tokens.replies.split(logprobs_of(model, tokens, cache, temperatures))[: len(rated)]
+    start = seen.logprobs[: len(rated)]
+    if (temperatures != 1).any():
+        start = logprobs_of(model, tokens, seen.cache, temperatures)[: len(rated)]
     behaviour = behaviour_of(rated, model, behaviour_model, start)
     experience = Experience(
         tokens=tokens,
@@ -79,4 +81,4 @@ def prepare(
         behaviour=np.concatenate(behaviour.logprobs),
         start=np.concatenate(start),
     )
-    return experience, cache
+    return experience, seen

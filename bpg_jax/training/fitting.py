@@ -1,8 +1,10 @@
 """Making a round of updates, from wherever an interrupted run had got to."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -24,23 +26,31 @@ Metrics = dict[str, float]
 class RunState:
     """All that a checkpoint holds. A round's updates follow from the seed and its number."""
 
+    ARRAYS: ClassVar[tuple[str, ...]] = ("learners", "kept")  # The other fields are JSON.
+    STAGE: ClassVar[str] = "checkpoints"
+
     learners: list[Learner]
     kept: Params  # The best weights so far.
     updates: int = 0
     within_round: int = 0
-    history: list[Metrics] = dataclasses.field(default_factory=list)  # A row for each round.
+    history: list[Metrics] = dataclasses.field(default_factory=list)  # A row for each epoch.
 
-    def resumed(self, folder: RunFolder | None) -> "RunState":
+    def resumed(self, folder: RunFolder | None) -> Self:
         """The folder's latest state or, where it has none, this one."""
-        if not folder or (saved := folder.restore((self.learners, self.kept))) is None:
+        if not folder or (saved := folder.restore(self._arrays(), self.STAGE)) is None:
             return self
-        (learners, kept), position = saved
-        return RunState(devices.replicate(learners), kept, **position)
+        arrays = dict(zip(self.ARRAYS, saved[0], strict=True))
+        return type(self)(
+            **arrays | {"learners": devices.replicate(arrays["learners"])}, **saved[1]
+        )
 
     def save(self, folder: RunFolder) -> None:
         require_finite(self.learners, self.updates)
-        position = {name: getattr(self, name) for name in ("updates", "within_round", "history")}
-        folder.checkpoint((self.learners, self.kept), position)
+        rest = {name: value for name, value in vars(self).items() if name not in self.ARRAYS}
+        folder.checkpoint(self._arrays(), copy.deepcopy(rest), self.STAGE)  # Saving takes a while.
+
+    def _arrays(self) -> tuple[Params, ...]:
+        return tuple(getattr(self, name) for name in self.ARRAYS)
 
 
 def fit(
@@ -63,7 +73,7 @@ def fit(
         if bar is not None:
             bar.total = max(bar.total, state.updates)
             bar.update()
-        if folder and folder.wants_checkpoint(state.updates):
+        if folder and folder.wants_checkpoint(state.updates, state.updates - 1):
             state.save(folder)
     require_finite(learners, state.updates)
     totals = jax.device_get(functools.reduce(Totals.plus, [x.totals for x in learners]))
@@ -83,7 +93,3 @@ def require_finite(learners: Sequence[Learner], updates: int) -> None:
 
 def in_groups(batches: list[np.ndarray], size: int) -> list[list[np.ndarray]]:
     return [batches[first : first + size] for first in range(0, len(batches), size)]
-
-
-def shuffled(rows: np.ndarray, *keys: int) -> np.ndarray:
-    return np.random.default_rng(keys).permutation(rows)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from bpg_jax.data.batching import Packer
+from bpg_jax.data.batching import Packer, shuffled
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import assign_folds, conversation_ids
 from bpg_jax.inference.features import cache_features
@@ -13,7 +13,7 @@ from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import progress
 from bpg_jax.training.change import Change
 from bpg_jax.training.experience import Experience
-from bpg_jax.training.fitting import Metrics, RunState, fit, in_groups, shuffled
+from bpg_jax.training.fitting import Metrics, RunState, fit, in_groups
 from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.options import PretrainOptions

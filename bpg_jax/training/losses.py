@@ -53,6 +53,11 @@ class RatedReply(NamedTuple):
         return (self.reward - settings.mean_reward) / settings.reward_deviation
 
 
+def _bpg(reply: RatedReply, settings: LossSettings, trace: str) -> Array:
+    """The policy gradient itself."""
+    return _bpg_over_length(reply, settings, trace) * reply.mask.sum() / settings.mean_length
+
+
 def _bpg_over_length(reply: RatedReply, settings: LossSettings, trace: str) -> Array:
     """The paper's, in which a long reply's tokens count for less."""
     loss = losses.bpg_loss(*reply, lam=settings.lam, clip=settings.clip, trace=trace)
@@ -73,6 +78,7 @@ def _topr(reply: RatedReply, settings: LossSettings, trace: str) -> Array:
 
 # Each is summed over a reply's tokens, with rewards in standard deviations.
 LOSSES: dict[str, Callable[[RatedReply, LossSettings, str], Array]] = {
+    "bpg": _bpg,
     "bpg_over_length": _bpg_over_length,
     "filtered": _filtered,
     "rwr": _rwr,

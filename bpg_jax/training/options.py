@@ -51,11 +51,13 @@ class TrainOptions(_Shared):
     critic: str | None = option(
         None, "What ratings are judged against.", choices=("constant", "gtd")
     )
-    epochs: int = option(9, "The most passes over the ratings.", at_least=1)
+    epochs: int = option(9, "The most passes over the rated replies.", at_least=1)
     batch_size: int | None = option(
         None, "Replies in a batch, at most. By default 16 to 64, growing with the data.", at_least=1
     )
-    accumulate: int = option(1, "Batches in an update; 0 makes one update an epoch.", at_least=0)
+    accumulate: int = option(
+        1, "Batches in an update on the log; 0 makes one update an epoch.", at_least=0
+    )
     learning_rate: float = option(3e-4, "The step size of the weights.", above=0)
     clip: float | None = option(None, "The largest importance ratio.", above=0)
     ml_weight: float = option(0.1, "The weight of likelihood on --ml_data.", at_least=0)
@@ -65,7 +67,7 @@ class TrainOptions(_Shared):
     folds: int | None = option(
         None, "Cross-validation folds; 1 trains on everything and keeps the last epoch.", at_least=1
     )
-    penalty: float | None = option(None, "Scales the pull toward the starting weights.", at_least=0)
+    penalty: float | None = option(None, "Scales the pull toward the starting model.", at_least=0)
     bias_learning_rate: float | None = option(
         None, "The step size of the output bias and the logit scale.", at_least=0
     )
@@ -78,4 +80,13 @@ class TrainOptions(_Shared):
     centre_raters: bool | None = option(None, "Remove each named rater's leniency.")
     centre_prompts: bool | None = option(
         None, "Judge a reply against the other rated replies to its prompt."
+    )
+    divide_by_length: bool | None = option(
+        None, "Divide each reply's loss by its length, as the paper does."
+    )
+    rounds: int | None = option(
+        None,
+        "The most rounds of rehearsal, in which a judge rates the bot's fresh replies. 0 learns "
+        "from the logged replies alone. By default it suits the model's size.",
+        at_least=0,
     )

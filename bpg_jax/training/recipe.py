@@ -3,8 +3,10 @@
 import dataclasses
 from typing import Any
 
+from bpg_jax.judging.recipe import JudgeRecipe
 from bpg_jax.training.options import TrainOptions
 
+_BY_MEAN_RATING = ("filtered", "rwr", "topr")  # The methods that have no critic.
 # What a flag left at None becomes.
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
@@ -19,6 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "anchor": 0.25,
         "centre_raters": True,
         "centre_prompts": True,
+        "divide_by_length": False,
     },
     "paper": {
         "trace": "paper",
@@ -32,7 +35,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "anchor": 0.0,
         "centre_raters": False,
         "centre_prompts": False,
+        "divide_by_length": True,
     },
+}
+# What a run.json that has no "recipe" leaves unsaid.
+_BEFORE_RECIPES: dict[str, dict[str, Any]] = {
+    "options": {"divide_by_length": True, "rounds": 0},
+    "recipe": {"vetting": {"prompts_if_large": 32, "distinct": 1.0}},
 }
 
 
@@ -74,13 +83,45 @@ class VettingRecipe:
     """The greedy replies that show whether a model has broken down."""
 
     prompts: int = 128
-    prompts_if_large: int = 32
+    prompts_if_large: int = 64
     shortest_limit: int = 64  # Tokens.
     # The rise in the share of replies with each fault that counts as breaking down. Sound replies
     # repeat a phrase now and then, the more so the longer they are.
     unfinished: float = 0.1
     empty: float = 0.1
     repeating: float = 0.25
+    distinct: float = 0.25  # The fall in the number of distinct replies, as a share of the start's.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RehearsalSize:
+    rounds: int
+    epochs: int  # The rounds are split into this many, and the model is checked after each.
+    prompts: int  # In a round.
+    replies: int  # To each prompt.
+    batch: int  # Replies of the logged length in an update.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RehearsalRecipe:
+    small: RehearsalSize = RehearsalSize(rounds=60, epochs=6, prompts=32, replies=8, batch=64)
+    large: RehearsalSize = RehearsalSize(rounds=15, epochs=3, prompts=16, replies=4, batch=16)
+    most_prompts: int = 20_000  # That are read from --prompts.
+    length_room: float = 1.25  # A reply is cut at this times the rated ones' 95th percentile.
+    # What a reply loses, in standard deviations of the ratings:
+    fault_cost: float = 1.0  # for being empty or cut, if no rated reply was,
+    stock_cost: float = 1.0  # for being a stock reply,
+    distance_cost: float = 2.0  # and, over `Rounds.reach`, for each nat of distance from the start.
+    least_distance_cost: float = 0.02
+    most_distance: float = 0.3  # Nats a reply, times the reach.
+    # The weights' step size is --learning_rate at this width, and falls as the model widens.
+    usual_width: int = 400
+    least_width: int = 64
+    bias_rate: float = 0.05  # Times --bias_learning_rate.
+    averaged_share: float = 0.1  # The moving average spans this share of the rounds.
+    caution: float = 1.5  # Standard errors taken off the judge's gain before it is believed.
+    least_gain: float = 0.1  # In deviations of the ratings. Its own blind spots can fake as much.
+    patience: int = 3  # Epochs without one to keep, after which rehearsal stops.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -109,23 +150,65 @@ class Recipe:
     anchor: float
     centre_raters: bool
     centre_prompts: bool
+    divide_by_length: bool
+    rounds: int | None
 
+    tempers: bool  # Whether --ratio_power or --anchor was given, so that a guessed q is wanted.
+
+    most_guessed: float = 0.5  # The share of guessed q past which only the judge reads the log.
     unrated_per_rated: int = 4  # The most that are read from --ml_data.
     gtd: CriticRecipe = CriticRecipe()
     penalties: PenaltyRecipe = PenaltyRecipe()
     selection: SelectionRecipe = SelectionRecipe()
     vetting: VettingRecipe = VettingRecipe()
+    judge: JudgeRecipe = JudgeRecipe()
+    rehearsal: RehearsalRecipe = RehearsalRecipe()
+
+    @property
+    def loss(self) -> str:
+        if self.method in _BY_MEAN_RATING:
+            return self.method
+        return "bpg_over_length" if self.divide_by_length else "bpg"
+
+    @property
+    def rehearses(self) -> bool:
+        """Whether the run fits a judge and, if that can be trusted, rehearses."""
+        is_default = self.method == "bpg" and self.preset == "default"
+        return is_default and self.folds > 1 and self.rounds != 0
+
+    def rehearsal_size(self, is_large: bool) -> RehearsalSize:
+        size = self.rehearsal.large if is_large else self.rehearsal.small
+        return dataclasses.replace(
+            size, rounds=self.rounds or size.rounds, batch=self.batch_size or size.batch
+        )
 
     @classmethod
-    def of(cls, options: TrainOptions) -> "Recipe":
-        given = dataclasses.asdict(options)
-        unset = {k: v for k, v in PRESETS[options.preset].items() if given[k] is None}
-        if options.method in ("filtered", "rwr", "topr"):  # These judge by the mean rating alone.
+    def of(cls, options: TrainOptions, begun: dict[str, Any] | None = None) -> "Recipe":
+        """A run that has `begun`, whose run.json this is, keeps the constants it began with."""
+        given, defaults = dataclasses.asdict(options), PRESETS[options.preset]
+        if begun is not None and "recipe" not in begun:
+            defaults = defaults | _BEFORE_RECIPES["options"]
+        unset = {name: value for name, value in defaults.items() if given[name] is None}
+        if options.method in _BY_MEAN_RATING:
             unset["critic"] = "constant"
-        return cls(**given | unset)
+        recipe = cls(
+            **given | unset, tempers=options.ratio_power is not None or options.anchor is not None
+        )
+        return _replaced(recipe, (_BEFORE_RECIPES | begun)["recipe"]) if begun else recipe
 
-    def as_json(self) -> dict[str, dict[str, Any]]:
-        """The "options", which flags set, and the rest of the "recipe"."""
+    def as_json(self, begun: dict[str, Any] | None = None) -> dict[str, dict[str, Any]]:
+        """The "options", which flags set, and the rest of the "recipe", in the form of `begun`."""
         values = dataclasses.asdict(self)
         flags = {field.name: values.pop(field.name) for field in dataclasses.fields(TrainOptions)}
+        if begun is not None and "recipe" not in begun:
+            implied = _BEFORE_RECIPES["options"].items()
+            return {"options": dict(item for item in flags.items() if item not in implied)}
         return {"options": flags, "recipe": values}
+
+
+def _replaced(constants: Any, stored: dict[str, Any]) -> Any:
+    changes = {
+        name: _replaced(getattr(constants, name), value) if isinstance(value, dict) else value
+        for name, value in stored.items()
+    }
+    return dataclasses.replace(constants, **changes)

@@ -10,9 +10,8 @@ from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
 
 
-def rewards_of(
-    records: Sequence[Record], *, centre_raters: bool, centre_prompts: bool
-) -> np.ndarray:
+def varied_ratings(records: Sequence[Record], *, centre_raters: bool) -> np.ndarray:
+    """Each reply's mean rating. Refuses ratings that are all alike."""
     ratings = mean_ratings(records, centre_raters=centre_raters)
     if np.ptp(ratings) <= 1e-9 * np.abs(ratings).max():
         raise UserError(
@@ -20,6 +19,13 @@ def rewards_of(
             "so there is no signal to learn from. Check --rating_column, or rate both good and "
             "bad replies."
         )
+    return ratings
+
+
+def rewards_of(
+    records: Sequence[Record], *, centre_raters: bool, centre_prompts: bool
+) -> np.ndarray:
+    ratings = varied_ratings(records, centre_raters=centre_raters)
     if centre_prompts:
         centred = ratings - prompt_effects(ratings, prompt_numbers(records))
         ratings = centred if np.ptp(centred) > 1e-9 * np.ptp(ratings) else ratings

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_replies
@@ -24,13 +23,19 @@ class Vetting:
     recipe: VettingRecipe
 
     @classmethod
-    def of(cls, start: Model, rated: Examples, recipe: VettingRecipe, seed: int) -> "Vetting":
-        distinct = list(dict.fromkeys(record.prompt for record in rated.records))
+    def of(
+        cls,
+        start: Model,
+        distinct: Sequence[Prompt],
+        logged_lengths: np.ndarray,
+        recipe: VettingRecipe,
+        seed: int,
+    ) -> "Vetting":
         order = np.random.default_rng(seed).permutation(len(distinct))
         count = recipe.prompts_if_large if start.is_large else recipe.prompts
         prompts = [distinct[i] for i in order[:count]]
         # Raters may well prefer longer replies, so the limit lies far beyond what they were shown.
-        long = int(np.percentile([len(reply) for reply in rated.replies], 95))
+        long = int(np.percentile(logged_lengths, 95))
         limit = min(max(2 * long, recipe.shortest_limit), start.policy.max_reply_tokens)
         return cls(prompts, limit, _greedy(start, prompts, limit), recipe)
 
@@ -45,11 +50,17 @@ class Vetting:
             "empty": (recipe.empty, "are empty"),
             "repeating": (recipe.repeating, "repeat a phrase"),
         }
-        return [
+        alarms = [
             f"{new[name]:.0%} of greedy replies now {fault}, up from {old[name]:.0%}."
             for name, (rise, fault) in faults.items()
             if new[name] - old[name] > rise
         ]
+        if new["distinct"] < (1 - recipe.distinct) * old["distinct"]:
+            alarms.append(
+                f"{new['distinct']:.0%} of greedy replies are now distinct, down from "
+                f"{old['distinct']:.0%}."
+            )
+        return alarms
 
 
 def _greedy(model: Model, prompts: Sequence[Prompt], limit: int) -> list[Reply]:

@@ -1,51 +1,57 @@
-"""How training's time and memory grow with the ratings, and how soon `bpg --help` answers.
+"""How time and memory grow with the ratings, and how soon `bpg --help` answers.
 
 python -m experiments.benchmark.scaling --sizes=10000,100000
 """
 
 import json
-import multiprocessing
-import resource
-import subprocess
-import sys
-import time
+import pathlib
+import tempfile
 
 from absl import app, flags
 
-from bpg_jax.cli.process import reuse_freed_memory
+from bpg_jax import files
+from bpg_jax.data.writing import write_records
+from bpg_jax.models.folder import save_model
+from bpg_jax.training.options import PretrainOptions
+from experiments.benchmark import workload
+from experiments.study.processes import BPG, run
+
+# The second is an epoch on the logged replies: every fold, and the scoring of held-out ratings.
+COMMANDS: dict[str, dict[str, int]] = {"judge": {}, "train": {"epochs": 1, "rounds": 0}}
 
 
-def one_epoch(replies: int) -> dict[str, float]:
-    """A default epoch of a default LSTM: every fold, and the scoring of held-out ratings."""
-    reuse_freed_memory()
-    from bpg_jax.runtime.options import RunOptions
-    from bpg_jax.training.options import PretrainOptions, TrainOptions
-    from bpg_jax.training.pipeline import improve
-    from bpg_jax.training.recipe import Recipe
-    from experiments.benchmark import workload
-
-    shape = PretrainOptions()
+def measure(folder: pathlib.Path, replies: int, commands: list[str]) -> dict[str, dict[str, float]]:
+    """Each command on a default LSTM, as a process of its own, timed whole."""
+    shape, paths = PretrainOptions(), {"model": folder / "model", "data": folder / "rated.jsonl"}
     model = workload.random_model(shape.hidden_size, shape.embed_size, shape.vocab_size)
-    examples = workload.random_examples(model, replies)
-    began = time.perf_counter()
-    improve(model, examples, Recipe.of(TrainOptions(epochs=1)), cache_gb=RunOptions().cache_gb)
+    save_model(model, files.as_path(paths["model"]))
+    examples, text = workload.random_examples(model, replies), model.tokenizer.decode
+    rows = zip(examples.records, examples.prompts, examples.replies, strict=True)
+    write_records(
+        paths["data"],
+        (
+            {
+                "prompt": text(prompt[2:].tolist()),
+                "completion": text(reply[1:].tolist()),
+                "rating": record.ratings[0],
+            }
+            for record, prompt, reply in rows  # Less the tokens that encoding will add.
+        ),
+    )
     return {
-        "replies": replies,
-        "seconds": time.perf_counter() - began,
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
+        name: run(*BPG, name, out=folder / name, **paths, **COMMANDS[name]) for name in commands
     }
 
 
 def main(_: list[str]) -> None:
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "bpg_jax", "--help"], check=True, capture_output=True)
-    help_seconds = time.perf_counter() - began
-    # A process for each size, so that each has its own peak.
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        runs = pool.map(one_epoch, map(int, flags.FLAGS.sizes), chunksize=1)
-    print(json.dumps({"help_seconds": help_seconds, "runs": runs}, indent=2))
+    results: dict[str, object] = {"help": run(*BPG, "--help")}
+    for size in flags.FLAGS.sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            results[size] = measure(pathlib.Path(folder), int(size), flags.FLAGS.commands)
+    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":
     flags.DEFINE_list("sizes", ["10000", "100000"], "Numbers of rated replies.")
+    flags.DEFINE_list("commands", list(COMMANDS), "The commands to measure.")
     app.run(main)

@@ -3,7 +3,7 @@
     python -m experiments.kto_comparison --data=E2E_FOLDER --out=runs/kto
 
 Both start from one fine-tuned model and train the same layers on the same ratings, in a process
-each, which is timed whole. BPG picks its epoch by cross-validation, on its own clock. KTO's is
+each, which is timed whole. BPG runs with its defaults, and stops on its own clock. KTO's epoch is
 picked afterwards, on ratings of further prompts. Running again goes on with what is unfinished.
 """
 
@@ -56,7 +56,13 @@ class Comparison:
     def kto(self) -> None:
         script = pathlib.Path(__file__).with_name("baseline.py")
         for rate in self.values.kto_learning_rates:
-            self._train(f"kto-{rate:g}", self.values.trl_python, script, learning_rate=rate)
+            self._train(
+                f"kto-{rate:g}",
+                self.values.trl_python,
+                script,
+                learning_rate=rate,
+                epochs=self.values.epochs,
+            )
 
     def judge(self) -> None:
         """Writes the table for the models that have been trained so far."""
@@ -100,7 +106,7 @@ class Comparison:
         shutil.rmtree(self.out / name, ignore_errors=True)  # A resumed run would look quick.
         paths = {"model": "start", "data": "train.jsonl", "out": name}
         settings = {flag: self.out / path for flag, path in paths.items()} | self.shared | own
-        files.write_json(cost, run(*command, epochs=self.values.epochs, **settings))
+        files.write_json(cost, run(*command, **settings))
 
 
 def main(_: Sequence[str]) -> None:
@@ -124,7 +130,7 @@ if __name__ == "__main__":
     flags.DEFINE_integer("seed", 0, "Chooses the prompts and the order of training.", lower_bound=0)
     for name, default, text in (
         ("trainable_layers", 2, "How many top layers to train."),
-        ("epochs", 5, "Passes over the ratings."),
+        ("epochs", 5, "KTO's passes over the ratings."),
         ("bpg_seeds", 1, "Runs of BPG, each with other folds and another order."),
         ("ratings", 1000, "Rated replies to train on."),
         ("test_prompts", 200, "Unseen prompts to judge on."),

@@ -46,7 +46,7 @@ class Examiner:
         if not jax.tree.all(jax.tree.map(np.array_equal, frozen, Change(model).frozen)):
             raise ValueError(f"{model.name} does not have the starting model's frozen layers.")
         logprobs = logprobs_of(model, tokens, cache, np.ones(len(tokens), np.float32))
-        return [float(row.mean()) for row in tokens.replies.split(logprobs)]
+        return [float(row.mean()) for row in logprobs]
 
     @functools.cached_property
     def _frozen(self) -> tuple[Params, Packer, FeatureCache | None]:

@@ -18,6 +18,7 @@ from bpg_jax.data.writing import write_records
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.jobs.inputs import usable_examples
+from bpg_jax.judging.judge import Judge
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.options import RunOptions
@@ -26,7 +27,7 @@ from bpg_jax.training.options import PretrainOptions, TrainOptions
 from bpg_jax.training.pipeline import improve
 from bpg_jax.training.recipe import Recipe
 
-START, DEFAULT = "ML", "BPG from ML"
+START, DEFAULT, LOG_ALONE = "start", "default", "log alone"
 BASELINES = ("bpg_nis", "opg", "filtered", "rwr", "topr")
 DECODINGS = {"greedy": Decoding(temperature=0), "sampled": Decoding(temperature=1)}
 
@@ -51,6 +52,7 @@ class Study:
     seeds: int
     control_seeds: int
     arms: str
+    first_seed: int
 
     @staticmethod
     def define_flags(data_help: str) -> None:
@@ -58,9 +60,10 @@ class Study:
         flags.DEFINE_string("out", None, "A folder. Run again with it to resume.", required=True)
         flags.DEFINE_enum("split", "test", ["validation", "test"], "The prompts to report on.")
         flags.DEFINE_integer("pretrain_steps", 2000, "Updates of likelihood training.", 1)
-        flags.DEFINE_integer("headline_seeds", 5, "Seeds for the default recipe.", 1)
+        flags.DEFINE_integer("headline_seeds", 3, "Seeds for the default recipe.", 1)
         flags.DEFINE_integer("seeds", 3, "Seeds for baselines and ablations.", 0)
         flags.DEFINE_integer("control_seeds", 10, "Seeds with shuffled ratings.", 0)
+        flags.DEFINE_integer("first_seed", 0, "The seeds count up from this one.", 0)
         flags.DEFINE_string("arms", "", "Run only the rows whose names match this pattern.")
 
     @classmethod
@@ -90,7 +93,7 @@ class Study:
         for arm in arms:
             for number in range(arm.seeds):
                 # Settings are chosen on other seeds, as well as on other prompts.
-                seed = number + 1000 * (self.split == "validation")
+                seed = self.first_seed + number + 1000 * (self.split == "validation")
                 path = (
                     self.folder
                     / "runs"
@@ -106,13 +109,23 @@ class Study:
 
 
 def trained(
-    start: Model, log: Sequence[Record], measure: Callable[[Model], Scores], **settings: Any
+    start: Model,
+    log: Sequence[Record],
+    measure: Callable[[Model], Scores],
+    *,
+    prompts: Sequence[Prompt] = (),
+    judged: Callable[[Judge], Scores] | None = None,
+    **settings: Any,
 ) -> Scores:
     """The scores of the model that `bpg train` would write under these flags."""
     recipe, rated = Recipe.of(TrainOptions(**settings)), usable_examples(start, list(log))
-    outcome = improve(start, rated, recipe, cache_gb=RunOptions().cache_gb)
-    from_log = outcome.from_log
-    return {**measure(outcome.model), "epoch": from_log.epoch, "history": from_log.history}
+    given = prompts[: recipe.rehearsal.most_prompts]
+    outcome = improve(start, rated, recipe, prompts=given, cache_gb=RunOptions().cache_gb)
+    scores = measure(outcome.model) | {"changed": int(outcome.model is not start)}
+    if judged and outcome.judge:
+        scores |= judged(outcome.judge)
+    rehearsed = outcome.rehearsed.history if outcome.rehearsed else []
+    return scores | {"from": outcome.learned_from, "history": outcome.from_log.history + rehearsed}
 
 
 def logged(bot: Model, prompts: Sequence[Prompt], seed: int) -> list[Record]:

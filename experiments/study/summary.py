@@ -79,8 +79,8 @@ def publish(folder: files.Path, results: Results, headline: Sequence[str], notes
     curves: dict[str, dict[float, list[float]]] = {}
     for arm, runs in results.items():
         for metrics in (metrics for run in runs for metrics in run.get("history", ())):
-            if "held_out_gain" in metrics and ("," not in arm or "shuffled" in arm):
+            if "judge_gain" in metrics:
                 points = curves.setdefault(arm, {0: [0.0]})
-                points.setdefault(metrics["epoch"], []).append(metrics["held_out_gain"])
-    plot(folder / "curves.png", curves, xlabel="epoch", ylabel="score on held-out ratings")
+                points.setdefault(metrics["round"], []).append(metrics["judge_gain"])
+    plot(folder / "curves.png", curves, xlabel="round", ylabel="gain that the judge expects")
     print(table(summary) + notes)

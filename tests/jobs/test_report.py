@@ -23,9 +23,9 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def folder(trained_model, tmp_path):
+def folder(trained_on_log, tmp_path):
     """A copy of a real run, without its curves, which are slow to draw."""
-    shutil.copytree(trained_model, copy := tmp_path / "run")
+    shutil.copytree(trained_on_log, copy := tmp_path / "run")
     (copy / "metrics.jsonl").unlink()
     return copy
 
@@ -41,12 +41,14 @@ def page_of(model, tmp_path, **options):
     return Page(tmp_path / "report.html")
 
 
-def test_a_trained_model_gets_a_self_contained_page(bpg, trained_model, tmp_path):
-    status, _, _ = bpg("report", f"--model={trained_model}", f"--out={tmp_path / 'report.html'}")
+def test_a_trained_model_gets_a_self_contained_page(bpg, rehearsed_model, tmp_path):
+    status, _, _ = bpg("report", f"--model={rehearsed_model}", f"--out={tmp_path / 'report.html'}")
     page = Page(tmp_path / "report.html")
     assert (status, page.tags.count("svg")) == (0, 7)
     assert all(link.startswith("#") for link in page.links)
-    for words in ("not an estimate of the gain", "Tokens clipped", "Repeat a phrase", "that rose"):
+    for words in ("Tokens clipped", "Repeat a phrase", "that rose", "Score against distance"):
+        assert words in page.text
+    for words in ("No rater has confirmed it", "The judge and one rater", "“here”"):
         assert words in page.text
 
 
@@ -102,6 +104,15 @@ def test_a_broken_folder_is_named(folder, tmp_path, name, change, message):
     with pytest.raises(bpg_jax.UserError, match=message):
         page_of(folder, tmp_path)
     assert not (tmp_path / "report.html").exists()
+
+
+def test_hostile_words_of_the_judge_stay_text(trained_model, tmp_path):
+    shutil.copytree(trained_model, folder := tmp_path / "run")
+    (folder / "metrics.jsonl").unlink()
+    edit(folder / "run.json", lambda run: run["result"]["judge"].update(punished={HOSTILE[0]: -1}))
+    page = page_of(folder, tmp_path)
+    assert "script" not in page.tags
+    assert HOSTILE[0] in page.text
 
 
 def test_mistakes_are_named(folder, tmp_path):

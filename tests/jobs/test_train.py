@@ -11,7 +11,7 @@ from bpg_jax import RunOptions, TrainOptions
 from bpg_jax.data.writing import write_records
 from bpg_jax.models.folder import load_model
 from bpg_jax.training import steps
-from tests.conftest import TINY
+from tests.conftest import BRIEF, TINY
 from tests.support import lines, weights
 
 PROMPTS = ["table 3 wants soup", "table 7 wants tart", "table 12 wants pie"]
@@ -32,10 +32,10 @@ def without_q(row):
     return {name: row[name] for name in ("prompt", "completion", "rating", "sample_id")}
 
 
-def test_the_greedy_reply_changes_to_the_one_that_raters_like(tiny_model, trained_model):
+def test_the_greedy_reply_changes_to_the_one_that_raters_like(tiny_model, trained_on_log):
     assert not any(served(tiny_model))
-    assert all(served(trained_model))
-    result = json.loads((trained_model / "run.json").read_text())["result"]
+    assert all(served(trained_on_log))
+    result = json.loads((trained_on_log / "run.json").read_text())["result"]
     assert (result["improved"], result["verdict"], result["alarms"]) == (True, "better", [])
     assert result["behaviour"] == {"logged": 400}
 
@@ -53,7 +53,7 @@ def test_train_all_moves_the_lower_layers_too(tiny_model, rated_log, tmp_path):
 
 
 def test_cached_equals_uncached(tiny_model, rated_log, trained_model, tmp_path):
-    bpg_jax.train(tiny_model, rated_log, tmp_path, run=RunOptions(cache_gb=1e-9))
+    bpg_jax.train(tiny_model, rated_log, tmp_path, BRIEF, run=RunOptions(cache_gb=1e-9))
     for name, array in weights(trained_model).items():
         np.testing.assert_allclose(weights(tmp_path)[name], array, atol=1e-4, err_msg=name)
 
@@ -62,7 +62,7 @@ def test_the_rating_scale_does_not_matter(tiny_model, rated_log, trained_model, 
     data = rewritten(
         rated_log, tmp_path / "r.jsonl", lambda r: r | {"rating": 50 * r["rating"] - 7}
     )
-    bpg_jax.train(tiny_model, data, tmp_path / "out")
+    bpg_jax.train(tiny_model, data, tmp_path / "out", BRIEF)
     for name, array in weights(trained_model).items():
         np.testing.assert_allclose(weights(tmp_path / "out")[name], array, atol=1e-5)
 
@@ -121,7 +121,7 @@ def test_the_paper_preset_checks_nothing_and_says_so(tiny_model, rated_log, tmp_
 
 
 def test_the_gtd_critic_predicts_held_out_ratings(tiny_model, rated_log, tmp_path):
-    bpg_jax.train(tiny_model, rated_log, tmp_path, TrainOptions(critic="gtd", epochs=1))
+    bpg_jax.train(tiny_model, rated_log, tmp_path, TrainOptions(critic="gtd", epochs=1, rounds=0))
     [metrics] = lines(tmp_path / "metrics.jsonl")
     assert metrics["critic_error"] < 0.9 * metrics["constant_error"]
 
@@ -190,10 +190,14 @@ def test_a_lopsided_split_stays_finite(tiny_model, rated_log, tmp_path):
     assert all(np.isfinite(array).all() for array in weights(tmp_path / "out").values())
 
 
-def test_bfloat16_keeps_float32_weights_and_compiles_one_step(tiny_model, rated_log, tmp_path):
+def test_bfloat16_keeps_float32_weights_and_compiles_one_step_a_stage(
+    tiny_model, rated_log, tmp_path
+):
     compiled = steps.update._cache_size()
-    bpg_jax.train(tiny_model, rated_log, tmp_path, TrainOptions(dtype="bfloat16", epochs=3))
-    assert steps.update._cache_size() == compiled + 1
+    bpg_jax.train(
+        tiny_model, rated_log, tmp_path, TrainOptions(dtype="bfloat16", epochs=3, rounds=4)
+    )
+    assert steps.update._cache_size() == compiled + 2
     assert {leaf.dtype.name for leaf in jax.tree.leaves(load_model(tmp_path).params)} == {"float32"}
     assert all(served(tmp_path))
 
@@ -232,8 +236,8 @@ def test_other_work_is_never_overwritten(tiny_model, rated_log, trained_model, t
     for out, message in [(tmp_path, "other files"), (tiny_model, "another run")]:
         with pytest.raises(bpg_jax.UserError, match=message):
             bpg_jax.train(tiny_model, rated_log, out)
-    with pytest.raises(bpg_jax.UserError, match="differs in: epochs"):
+    with pytest.raises(bpg_jax.UserError, match="differs in: epochs, rounds"):
         bpg_jax.train(tiny_model, rated_log, trained_model, TrainOptions(epochs=1))
     assert bpg_jax.train(
-        tiny_model, rated_log, trained_model
+        tiny_model, rated_log, trained_model, BRIEF
     ).improved  # The same run is read back.

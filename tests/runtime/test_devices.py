@@ -27,13 +27,23 @@ from bpg_jax.training.trainer import Weighting, minibatch
 from tests.support import lines, weights
 
 # 30 does not divide by 4.
-SETTINGS = {"epochs": 3, "batch_size": 30, "accumulate": 2, "critic": "gtd", "folds": 2}
+SETTINGS = {
+    "epochs": 3,
+    "batch_size": 30,
+    "accumulate": 2,
+    "critic": "gtd",
+    "folds": 2,
+    "rounds": 4,
+    "bias_learning_rate": 0.002,
+}
 
 
 @pytest.fixture(scope="module")
 def one_device(tiny_model, rated_log, tmp_path_factory):
     out = tmp_path_factory.mktemp("one")
-    assert bpg_jax.train(tiny_model, rated_log, out, bpg_jax.TrainOptions(**SETTINGS)).improved
+    assert bpg_jax.train(
+        tiny_model, rated_log, out, bpg_jax.TrainOptions(**SETTINGS)
+    ).rehearsal.kept_round
     return out
 
 
@@ -66,13 +76,13 @@ def assert_close(folder, expected):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
 
 
-def test_a_run_moves_from_four_devices_to_two_to_one(
+def test_a_run_moves_from_two_devices_to_four_to_one(
     start, one_device, tiny_model, rated_log, tmp_path
 ):
-    for devices in (4, 2):
-        before = set(tmp_path.glob("checkpoints/*[0-9]"))
+    for devices, stage in ((2, "checkpoints"), (4, "rehearsal_checkpoints")):
+        before = set(tmp_path.glob(f"{stage}/*[0-9]"))
         process = start(devices, "--checkpoint_every=2")
-        while process.poll() is None and set(tmp_path.glob("checkpoints/*[0-9]")) <= before:
+        while process.poll() is None and set(tmp_path.glob(f"{stage}/*[0-9]")) <= before:
             time.sleep(0.005)
         process.send_signal(signal.SIGTERM)
         assert process.wait(120) == 130

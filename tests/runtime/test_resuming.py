@@ -20,14 +20,14 @@ from bpg_jax.training.trainer import Trainer
 from tests.conftest import TINY
 from tests.support import lines, weights
 
-KILLS = int(os.environ.get("BPG_TEST_KILLS", "2"))
-GTD = TrainOptions(critic="gtd", epochs=3)
+KILLS = int(os.environ.get("BPG_TEST_KILLS", "1"))
+GTD = TrainOptions(critic="gtd", epochs=3, rounds=12, bias_learning_rate=0.002)
 
 
 def assert_same_run(one, other):
     np.testing.assert_equal(weights(one), weights(other))
     assert lines(one / "metrics.jsonl") == lines(other / "metrics.jsonl")
-    assert not (one / "checkpoints").exists()
+    assert not list(one.glob("*checkpoints"))
 
 
 @pytest.fixture
@@ -66,13 +66,18 @@ def test_pretrain_resumes_within_a_round_and_on_its_boundary(
 def test_train_resumes_with_its_critic_and_selection(tiny_model, rated_log, tmp_path, stop_after):
     calls = stop_after(None)
     expected = bpg_jax.train(tiny_model, rated_log, tmp_path / "whole", GTD)
-    for count in (len(calls) // 2, len(calls) - len(calls) // 2):  # The second is the very last.
-        stop_after(count)
+    assert expected.learned_from == ["log", "rehearsal"]
+    total, done = len(calls), 0
+    # Within the epochs on the log, within an epoch of rehearsal, and at the very last update.
+    for end in (total // 3, total - 9, total):
+        stop_after(end - done)
         with pytest.raises(KeyboardInterrupt):
             bpg_jax.train(
                 tiny_model, rated_log, tmp_path / "broken", GTD, run=RunOptions(checkpoint_every=30)
             )
         assert len(list((tmp_path / "broken/checkpoints").iterdir())) <= 2
+        done += len(calls)
+    assert done == total  # No update was made twice.
     write_records(tmp_path / "other.jsonl", lines(rated_log)[1:])
     with pytest.raises(bpg_jax.UserError, match="differs in: data"):
         bpg_jax.train(tiny_model, tmp_path / "other.jsonl", tmp_path / "broken", GTD)
@@ -113,22 +118,28 @@ def test_two_runs_cannot_share_a_folder(conversations, tmp_path):
         bpg_jax.pretrain(conversations, tmp_path, TINY)
 
 
-def test_killed_at_random_moments_it_ends_bit_identical(
-    tiny_model, rated_log, trained_model, tmp_path
-):
-    """Set BPG_TEST_KILLS for more kills. Each falls soon after a new checkpoint is written."""
+def test_killed_at_random_moments_it_ends_bit_identical(tiny_model, rated_log, tmp_path):
+    """Each kill falls soon after a file appears. Set BPG_TEST_KILLS for more of them."""
     out, chance = tmp_path / "killed", random.Random(0)
-    command = [sys.executable, "-m", "bpg_jax", "train", f"--checkpoint_every={100 // KILLS}"]
+    command = [sys.executable, "-m", "bpg_jax", "train", "--checkpoint_every=20"]
+    command += ["--epochs=3", "--rounds=12", "--bias_learning_rate=0.002"]
     command += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={out}", "--json"]
-    for _ in range(KILLS):
-        before = set(out.glob("checkpoints/*[0-9]"))
+    stages = [
+        (".lock", 0.002),  # Start-up.
+        *[("checkpoints/*[0-9]", 0.1)] * KILLS,
+        *[("rehearsal_checkpoints/*[0-9]", 0.02)] * KILLS,
+        ("weights*", 0.02),  # The final save.
+    ]
+    for pattern, longest_wait in stages:
+        before = set(out.glob(pattern))
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and set(out.glob("checkpoints/*[0-9]")) <= before:
-                time.sleep(0.01)
-            time.sleep(chance.uniform(0, 0.2))
+            while process.poll() is None and set(out.glob(pattern)) <= before:
+                time.sleep(0.002)
+            time.sleep(chance.uniform(0, longest_wait))
             process.kill()
         assert process.returncode == -signal.SIGKILL
     last = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Resuming from update" in last.stderr
     assert json.loads(last.stdout)["replies"] == 400
-    assert_same_run(out, trained_model)
+    assert bpg_jax.train(tiny_model, rated_log, tmp_path / "whole", GTD).rehearsal.kept_round
+    assert_same_run(out, tmp_path / "whole")

@@ -20,6 +20,7 @@ class Chart(NamedTuple):
     error: str | None = None  # The metric that holds the first line's standard error.
     level: float | None = None  # A value to mark with a rule.
     percent: bool = False
+    against: str | None = None  # The metric along the bottom, if it is not the run's clock.
 
 
 class Drawn(NamedTuple):
@@ -28,6 +29,23 @@ class Drawn(NamedTuple):
     svg: str
 
 
+JUDGE = (
+    Chart(
+        "The judge's expected gain",
+        "For greedy replies, on the ratings' scale. It is a forecast, not a verdict. "
+        "The band is ±2 standard errors.",
+        {"judge_gain": "gain"},
+        error="judge_error",
+        level=0,
+    ),
+    Chart(
+        "Score against distance",
+        "The judge's rating of rehearsed replies, against their distance from the start in nats a "
+        "reply. Distance that buys no score is a reason to stop.",
+        {"judge_rating": "rating"},
+        against="distance",
+    ),
+)
 LEARNING = (
     Chart(
         "Held-out selection score",
@@ -120,7 +138,7 @@ def _plot(axes: Axes, chart: Chart, rows: Metrics, clock: str, kept: int) -> Non
     def column(name: str) -> np.ndarray:
         return np.array([row.get(name) for row in rows], float)
 
-    times = column(clock)
+    times = column(chart.against or clock)
     for (name, label), colour in zip(chart.lines.items(), _COLOURS, strict=False):
         marker = "o" if len(rows) <= 30 else None
         axes.plot(times, column(name), color=colour, label=label, marker=marker, markersize=3)
@@ -130,10 +148,12 @@ def _plot(axes: Axes, chart: Chart, rows: Metrics, clock: str, kept: int) -> Non
         band(times, middle - margin, middle + margin, color=_COLOURS[0], alpha=0.14, lw=width)
     if chart.level is not None:
         axes.axhline(chart.level, color=_GREY, linewidth=0.7)
-    axes.axvline(kept, color=_GREY, linewidth=0.8, linestyle=":")
-    axes.annotate("kept", (kept, 1.03), xycoords=("data", "axes fraction"), ha="center")
-    axes.set_xlabel(clock)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    marks = times[column(clock) == kept] if chart.against else [kept]
+    for mark in marks:
+        axes.axvline(mark, color=_GREY, linewidth=0.8, linestyle=":")
+        axes.annotate("kept", (mark, 1.03), xycoords=("data", "axes fraction"), ha="center")
+    axes.set_xlabel(chart.against or clock)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=not chart.against, min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#e9ecf0")
     axes.set_axisbelow(True)

@@ -32,7 +32,7 @@ def render_page(
     evaluation: object | None = None,
 ) -> str:
     """`run`, `metrics` and `review` are the model folder's files; `evaluation` is `evaluate`'s."""
-    result = run["result"]
+    result = {"judge": None, "rehearsal": None} | run["result"]
     if run["command"] == "train":
         clock, kept = "epoch", result["selected_epoch"]
     else:
@@ -43,7 +43,9 @@ def render_page(
         run=run,
         result=result,
         review=review,
+        selected=not result["judge"] or any("held_out_gain" in row for row in metrics),
         evaluation=evaluation,
+        forecasts=curves.draw_all(curves.JUDGE, metrics, clock, kept),
         learning=curves.draw_all(curves.LEARNING, metrics, clock, kept),
         diagnostics=curves.draw_all(curves.DIAGNOSTICS, metrics, clock, kept),
         sources=_SOURCES,

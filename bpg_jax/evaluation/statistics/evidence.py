@@ -10,7 +10,7 @@ import numpy as np
 from bpg_jax.data.examples import Examples, has_own_ids
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.records import Record
-from bpg_jax.inference.behaviour import logged_source, scoring_temperature
+from bpg_jax.inference.behaviour import logged_sources, scoring_temperature
 from bpg_jax.inference.scoring import encode_for, score_examples
 from bpg_jax.inference.verification import logprob_warnings
 from bpg_jax.models.policy import Model
@@ -73,12 +73,13 @@ def gather(
     too_long = {id(record) for examples in encoded.values() for record in examples.too_long}
     examples = encoded[baseline.name]
     replies = dict(zip(map(id, examples.records), examples.replies, strict=True))
+    sources = dict(zip(map(id, examples.records), logged_sources(examples, baseline), strict=True))
     left_out: collections.Counter[Unusable] = collections.Counter()
     writers: dict[int, str | None] = {}  # Row -> the model that gives q, or None if the log does.
     for row, record in enumerate(records):
         author = writer or models.get(record.origin.model or "")
         reply = None if id(record) in too_long else replies[id(record)]
-        logged = reply is not None and _has_logged_q(record, reply, baseline)
+        logged = reply is not None and _is_own(record) and sources[id(record)] is not None
         if why := _unusable(record, reply, baseline, seen, logged, author is not None):
             left_out[why] += 1
         else:
@@ -99,10 +100,9 @@ def gather(
     return Evidence(list(writers), new, old, left_out, rescored, doubts)
 
 
-def _has_logged_q(record: Record, reply: np.ndarray, model: Model) -> bool:
+def _is_own(record: Record) -> bool:
     """`score` can add any model's log-probs. They are q only if that model wrote the reply."""
-    own = record.origin.scored_by in (None, record.origin.model)
-    return own and logged_source(record, reply, model) is not None
+    return record.origin.scored_by in (None, record.origin.model)
 
 
 def _unusable(
@@ -118,7 +118,7 @@ def _unusable(
         return Unusable.SEEN
     if origin.cut:
         return Unusable.GREEDY if origin.temperature == 0 else Unusable.TOP_P
-    if not has_author and (not record.logprobs or origin.scored_by not in (None, origin.model)):
+    if not has_author and (not record.logprobs or not _is_own(record)):
         return Unusable.UNKNOWN
     if reply is None:
         return Unusable.TOO_LONG

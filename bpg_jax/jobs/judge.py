@@ -1,0 +1,64 @@
+"""`judge`: a small model of the ratings, and how far it can be trusted."""
+
+import dataclasses
+
+from bpg_jax.data.audit import rating_warnings
+from bpg_jax.data.columns import Columns
+from bpg_jax.data.grouping import conversation_ids
+from bpg_jax.data.reading import read_rated
+from bpg_jax.errors import UserError
+from bpg_jax.files import PathLike
+from bpg_jax.inference.features import observe_examples
+from bpg_jax.jobs.inputs import usable_examples
+from bpg_jax.judging.fitting import fit_judge
+from bpg_jax.judging.folder import new_judge_folder, save_judge
+from bpg_jax.judging.options import JudgeOptions
+from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.summary import JudgeSummary
+from bpg_jax.models.folder import load_model
+from bpg_jax.terminal import log
+from bpg_jax.training.rewards import varied_ratings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Judged(JudgeSummary):
+    out: str
+    replies: int
+    ratings: int
+
+    def __str__(self) -> str:
+        read = f"Read {self.ratings:,} ratings of {self.replies:,} replies."
+        advice = self.tastes_in_words() if self.trusted else ["More ratings may help."]
+        return "\n".join([read, self.fit_in_words(), *advice, f"The judge is in {self.out}."])
+
+
+def judge(
+    model: PathLike,
+    data: PathLike,
+    out: PathLike,
+    options: JudgeOptions = JudgeOptions(),
+    *,
+    columns: Columns = Columns(),
+    overwrite: bool = False,
+) -> Judged:
+    """Fits a judge to the ratings in `data`, on the frozen states of `model`.
+
+    Any bot may have written the replies. `train` fits the same judge for itself.
+    """
+    folder = new_judge_folder(out, overwrite=overwrite)
+    records, reader = read_rated(data, columns), load_model(model, dtype=options.dtype)
+    rated, recipe = usable_examples(reader, records), JudgeRecipe()
+    varied_ratings(rated.records, centre_raters=options.centre_raters)
+    if not conversation_ids(rated.records).any():
+        raise UserError(
+            f"The ratings in {data} cover one conversation, so none can be held out. Rate more."
+        )
+    for warning in rating_warnings(rated.records):
+        log.warning(warning)
+    logprobs, states, _ = observe_examples(reader, rated)
+    fitted = fit_judge(
+        rated, logprobs, states, recipe, centre_raters=options.centre_raters, seed=options.seed
+    )
+    save_judge(folder, fitted, reader, recipe)
+    ratings = sum(len(record.ratings) for record in rated.records)
+    return Judged(out=str(out), replies=len(rated), ratings=ratings, **vars(fitted.summary))
