@@ -92,7 +92,8 @@ class Packer:
 
     def singly(self) -> "Packer":
         """The same examples, one to a batch."""
-        return Packer(*(side.split(side.ids) for side in (self.prompts, self.replies)), 1)
+        prompts, replies = (side.split(side.ids) for side in (self.prompts, self.replies))
+        return Packer(prompts, replies, 1)
 
     def in_order(self) -> list[np.ndarray]:
         return self.batches(np.arange(len(self)))

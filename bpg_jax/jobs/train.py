@@ -1,5 +1,7 @@
 """`train`: a better model from rated replies."""
 
+import contextlib
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -10,7 +12,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.reading import read_prompts, read_rated, read_replies
-from bpg_jax.data.records import Prompt
+from bpg_jax.data.records import Prompt, Record
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.report.review import review
 from bpg_jax.files import PathLike
@@ -91,6 +93,7 @@ def train(
                 cache_gb=run.cache_gb,
                 folder=folder,
             )
+            folder.write_metrics(outcome.history, "epoch")  # There may have been no epoch.
             vetting = outcome.vetting
             replies = vetting.prompts, vetting.before, outcome.replies
             changes = review((start, outcome.model), *replies, vetting.max_tokens)
@@ -106,7 +109,7 @@ def train(
 def _unrated(
     model: Model, path: PathLike, columns: Columns, rated: int, recipe: Recipe
 ) -> Examples:
-    records = read_replies(path, _unrated_columns(columns))
+    records = _read_unrated(read_replies, path, columns)
     if len(records) > (most := recipe.unrated_per_rated * rated):
         log.info(f"Mixing in a random {most:,} of the {len(records):,} replies in {path}.")
     return usable_examples(model, _at_most(records, most, recipe.seed))
@@ -118,14 +121,24 @@ def _prompts(path: PathLike, columns: Columns, recipe: Recipe) -> list[Prompt]:
             "--prompts is for rehearsal, which --rounds=0, --folds=1, --preset=paper and a "
             "--method other than bpg all turn off. Leave out one or the other."
         )
-    records = read_prompts(path, _unrated_columns(columns))
+    records = _read_unrated(read_prompts, path, columns)
     prompts = list(dict.fromkeys(record.prompt for record in records))
     return _at_most(prompts, recipe.rehearsal.most_prompts, recipe.seed)
 
 
-def _unrated_columns(columns: Columns) -> Columns:
+def _read_unrated(
+    read: Callable[[PathLike, Columns], list[Record]], path: PathLike, columns: Columns
+) -> list[Record]:
+    """The column flags are there for --data. A second file may have those, or the usual names."""
     names = ("prompt_column", "completion_column", "conversation_column", "encoding")
-    return Columns(**{name: getattr(columns, name) for name in names})
+    named = Columns(**{name: getattr(columns, name) for name in names})
+    try:
+        return read(path, named)
+    except UserError:
+        if named != (usual := Columns(encoding=columns.encoding)):
+            with contextlib.suppress(UserError):
+                return read(path, usual)
+        raise
 
 
 def _at_most(items: list[Item], count: int, seed: int) -> list[Item]:

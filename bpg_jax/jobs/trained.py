@@ -129,7 +129,6 @@ def result_of(outcome: Outcome, rated: Examples, recipe: Recipe) -> dict[str, An
     kept = rehearsed.kept if rehearsed else None
     epoch = int(kept["epoch"]) if kept else from_log.epoch
     gain, z = _held_out(outcome)
-    history = from_log.history + (rehearsed.history if rehearsed else [])
     return {
         "improved": epoch > 0 if checked else None,
         # No held-out rating has tested rehearsed weights: the judge learned from them all.
@@ -143,7 +142,7 @@ def result_of(outcome: Outcome, rated: Examples, recipe: Recipe) -> dict[str, An
         "sharpened_only": from_log.sharpened_only and not kept,
         "held_out_gain": gain,
         "held_out_z": z,
-        "passed_over": [row["epoch"] for row in history if row.get("broke_down")],
+        "passed_over": [row["epoch"] for row in outcome.history if row.get("broke_down")],
         "alarms": outcome.vetting.alarms(outcome.replies),
         "learned_from": outcome.learned_from,
         "judge": outcome.judge and dataclasses.asdict(outcome.judge.summary),

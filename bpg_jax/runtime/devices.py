@@ -61,10 +61,13 @@ def _place(tree: Any, spec: P) -> Any:
     sharding = NamedSharding(mesh(), spec)
     if not is_distributed():
         return jax.device_put(tree, sharding)
-    return jax.tree.map(
-        lambda x: jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__),
-        tree,
-    )
+
+    def place(x: Any) -> jax.Array:
+        if getattr(x, "sharding", None) == sharding:
+            return x
+        return jax.make_array_from_callback(np.shape(x), sharding, np.asarray(x).__getitem__)
+
+    return jax.tree.map(place, tree)
 
 
 def on_each_shard(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -1,6 +1,5 @@
 """The methods' losses, one function each, and the normalisation that they share."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -108,7 +107,8 @@ def batch_loss(
     rows = -targets.likelihood_weights * logprobs.sum(axis=1)
     if objective.loss is not None:
         behaviour = tempered(logprobs, behaviour, targets.ratio_powers)
-        one = functools.partial(LOSSES[objective.loss], settings=settings, trace=objective.trace)
-        rated = jax.vmap(one)(RatedReply(logprobs, behaviour, targets.rewards, values, mask))
+        replies = RatedReply(logprobs, behaviour, targets.rewards, values, mask)
+        loss = LOSSES[objective.loss]
+        rated = jax.vmap(lambda reply: loss(reply, settings, objective.trace))(replies)
         rows += targets.rated_weights * jnp.where(targets.rated_weights > 0, rated, 0)
     return rows.sum() / settings.mean_length

@@ -21,6 +21,7 @@ from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
 from bpg_jax.training.cross_validation import FromLog, learn_from_log
 from bpg_jax.training.experience import Experience, prepare
+from bpg_jax.training.fitting import Metrics
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rehearsal import Rehearsed, rehearse
 from bpg_jax.training.rewards import varied_ratings
@@ -37,6 +38,10 @@ class Outcome:
     rehearsed: Rehearsed | None
     vetting: Vetting
     replies: list[Reply]  # The model's greedy replies to the vetting's prompts.
+
+    @property
+    def history(self) -> list[Metrics]:
+        return self.from_log.history + (self.rehearsed.history if self.rehearsed else [])
 
     @property
     def learned_from(self) -> list[str]:

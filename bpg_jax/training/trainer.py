@@ -122,7 +122,8 @@ def minibatch(
         _take(experience.start, tokens, 0),
     ]
     batch, features = make_batch(experience.tokens, packed), cache and cache.take(packed)
-    return devices.shard(Minibatch(batch, features, Targets(*map(np.float32, targets))))
+    rounded = Targets._make(target.astype(np.float32) for target in targets)
+    return devices.shard(Minibatch(batch, features, rounded))
 
 
 def zero_totals() -> Totals:

@@ -124,8 +124,7 @@ def trained(
     scores = measure(outcome.model) | {"changed": int(outcome.model is not start)}
     if judged and outcome.judge:
         scores |= judged(outcome.judge)
-    rehearsed = outcome.rehearsed.history if outcome.rehearsed else []
-    return scores | {"from": outcome.learned_from, "history": outcome.from_log.history + rehearsed}
+    return scores | {"from": outcome.learned_from, "history": outcome.history}
 
 
 def logged(bot: Model, prompts: Sequence[Prompt], seed: int) -> list[Record]:
