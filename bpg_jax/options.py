@@ -7,12 +7,13 @@ name, one default and one check.
 import dataclasses
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, TypeVarTuple
 
 from bpg_jax.errors import UserError
 
 T = TypeVar("T")
+Groups = TypeVarTuple("Groups")
 
 _LIMITS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
 
@@ -31,6 +32,17 @@ class Options:
         for field in dataclasses.fields(self):
             if (value := getattr(self, field.name)) is not None:
                 _check(field, value)
+
+
+def overridden(keywords: Mapping[str, Any], *groups: *Groups) -> tuple[*Groups]:
+    """Each group of options, with the keywords that name its fields. So any flag is a keyword."""
+    left, results = dict(keywords), []
+    for group in groups:
+        own = {name: left.pop(name) for name in vars(group) if name in left}
+        results.append(dataclasses.replace(group, **own))  # type: ignore[type-var]
+    if left:
+        raise TypeError(f"got an unexpected keyword argument {next(iter(left))!r}")
+    return tuple(results)  # type: ignore[return-value]
 
 
 def _check(field: dataclasses.Field[Any], value: Any) -> None:

@@ -1,8 +1,12 @@
 """What reaches the user's terminal: notes, warnings, progress bars and untrusted text."""
 
+import contextlib
 import logging
 import re
+import signal
 import sys
+import threading
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -30,3 +34,13 @@ def progress(
         mininterval=0.2 if sys.stderr.isatty() else 30,  # A batch job's log stays short.
         disable=quiet or not log.isEnabledFor(logging.INFO),
     )
+
+
+@contextlib.contextmanager
+def taking_ctrl_c() -> Iterator[None]:
+    """Under `bpg`, Ctrl-C ends the process at once. In this block it raises KeyboardInterrupt."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGINT, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGINT, before)
+        yield

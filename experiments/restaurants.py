@@ -130,7 +130,7 @@ def _texts(records: Sequence[Record]) -> list[str]:
 
 
 def _row(record: Record) -> dict[str, Any]:
-    row = {"prompt": [m._asdict() for m in record.prompt], "completion": record.completion}
+    row = {"prompt": [m.as_dict() for m in record.prompt], "completion": record.completion}
     if record.token_ids is None:
         return row
     drawn = {"token_ids": record.token_ids, "logprobs": record.logprobs, "temperature": 1.0}

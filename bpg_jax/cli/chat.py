@@ -5,18 +5,21 @@ from absl.flags import FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 from bpg_jax.inference.options import Decoding
+from bpg_jax.models.options import Loading
+
+COMMON = ("system", "temperature")
 
 
 def define_flags(values: FlagValues) -> None:
     flags.define_required(values, model="A model folder, or a Hugging Face name.")
     flags.define_optional(values, system="A system message to open the conversation with.")
-    flags.define_options(values, Decoding)
+    flags.define_options(values, Decoding, Loading)
     values.set_default("temperature", 0.0)
     flags.define_seed(values)
 
 
 def run(values: FlagValues) -> object:
-    decoding = flags.read_options(values, Decoding)
+    given = flags.keywords(values, Decoding, Loading)
     return bpg_jax.chat(
-        values.model, decoding, system=values.system, seed=values.seed, echo=not values.json
+        values.model, system=values.system, seed=values.seed, echo=not values.json, **given
     )

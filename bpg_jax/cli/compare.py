@@ -6,6 +6,8 @@ import bpg_jax
 from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
 
+COMMON = ("gap", "rating_column")
+
 
 def define_flags(values: FlagValues) -> None:
     flags.define_required(

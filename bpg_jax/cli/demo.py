@@ -5,6 +5,8 @@ from absl.flags import FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 
+COMMON = ("out",)
+
 
 def define_flags(values: FlagValues) -> None:
     flags.define_optional(values, out="The folder for the demo's data, models and report.")

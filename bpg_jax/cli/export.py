@@ -5,6 +5,8 @@ from absl.flags import FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 
+COMMON = ("overwrite",)
+
 
 def define_flags(values: FlagValues) -> None:
     flags.define_required(

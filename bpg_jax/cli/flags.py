@@ -31,6 +31,18 @@ def read_options(values: flags.FlagValues, cls: type[SomeOptions]) -> SomeOption
     return cls(**{field.name: values[field.name].value for field in dataclasses.fields(cls)})
 
 
+def keywords(values: flags.FlagValues, *classes: type[Options]) -> dict[str, Any]:
+    """The flags of these classes, which a job takes as keywords."""
+    return {x.name: values[x.name].value for cls in classes for x in dataclasses.fields(cls)}
+
+
+def define_data(values: flags.FlagValues, text: str, *, required: bool = True) -> None:
+    flags.DEFINE_multi_string("data", None, "", flag_values=values)
+    values["data"].help = "(required) " * required + f"{text} Repeat it to read several files."
+    if required:
+        flags.register_validator("data", bool, f"--data is required: {text}", flag_values=values)
+
+
 def define_required(values: flags.FlagValues, **helps: str) -> None:
     for name, text in helps.items():
         flags.DEFINE_string(name, None, f"(required) {text}", flag_values=values)

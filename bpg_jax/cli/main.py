@@ -1,12 +1,15 @@
 """Finds the command, parses its flags and prints its result.
 
-A command is a module of this package with `define_flags(values)` and `run(values)`. `run` returns a
-dataclass, whose `str` is for people and whose fields are the `--json` output. Modules reach their
-job through `bpg_jax`'s lazy exports, so that `--help` loads neither JAX nor SciPy.
+A command is a module of this package with `define_flags(values)`, `run(values)` and `COMMON`, the
+flags that `--help` shows. `run` returns a dataclass, whose `str` is for people and whose fields are
+the `--json` output. Modules reach their job through `bpg_jax`'s lazy exports, so that `--help`
+loads neither JAX nor SciPy.
 """
 
+import collections
 import dataclasses
 import difflib
+import errno
 import importlib
 import json
 import sys
@@ -15,6 +18,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from bpg_jax.cli.process import reuse_freed_memory, show_notes
+from bpg_jax.data.writing import Written
 from bpg_jax.errors import UserError
 from bpg_jax.terminal import printable
 
@@ -34,25 +38,51 @@ COMMANDS = {
     "report": "Write an HTML report on a trained model.",
     "export": "Write a Hugging Face model folder.",
 }
+_HELP = ("-h", "--help", "--helpfull")
+_NO_MEMORY = (
+    "The memory ran out. Try --dtype=bfloat16, or a smaller --batch_size, --max_prompt_tokens, "
+    "--max_reply_tokens or --max_tokens."
+)
+_NO_SPACE = "The disk is full. Free some space, then run the same command again."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `bpg` and returns its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    if not arguments or arguments[0] in ("-h", "--help", "help"):
+    if not arguments or arguments[0] in (*_HELP, "help"):
         print(_usage())
         return 0
     show_notes()
     reuse_freed_memory()
     try:
         _run(arguments[0], arguments[1:])
-    except (UserError, flags.Error, OSError) as error:
-        print(printable(f"error: {error}"), file=sys.stderr)
-        return 2
+        sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
         print(f"\n{str(interrupt) or 'Interrupted.'}", file=sys.stderr)
         return 130
+    except Exception as error:
+        if (message := _in_words(error)) is None:
+            raise
+        print(printable(f"error: {message}"), file=sys.stderr)
+        return 141 if isinstance(error, BrokenPipeError) else 2
     return 0
+
+
+def _in_words(error: Exception) -> str | None:
+    """None for a fault of the program's own, which keeps its traceback."""
+    if isinstance(error, UserError | flags.Error):
+        return str(error)
+    if isinstance(error, BrokenPipeError):
+        return "The output was closed before it was all written."
+    if isinstance(error, OSError):
+        known = {errno.ENOSPC: _NO_SPACE, errno.EDQUOT: _NO_SPACE, errno.ENOMEM: _NO_MEMORY}
+        return known.get(error.errno or 0, str(error))
+    signs = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")  # XLA's, in several types.
+    return (
+        _NO_MEMORY
+        if isinstance(error, MemoryError) or any(x in str(error) for x in signs)
+        else None
+    )
 
 
 def _usage() -> str:
@@ -69,17 +99,34 @@ def _run(name: str, arguments: list[str]) -> None:
     values = flags.FlagValues()
     command.define_flags(values)
     flags.DEFINE_bool("json", False, "Print the result as one JSON object.", flag_values=values)
-    if {"-h", "--help"} & set(arguments):
+    if set(_HELP) & set(arguments):
         print(f"usage: bpg {name} [flags]\n\n{COMMANDS[name]}\n")
-        print("\n".join(_flag_help(values[flag]) for flag in values))
+        required = [flag for flag in values if values[flag].help.startswith("(required)")]
+        listed = list(values) if "--helpfull" in arguments else [*required, *command.COMMON]
+        print("\n".join(_flag_help(values[flag]) for flag in listed))
+        if rest := len(values) - len(listed):
+            print(f"\n`bpg {name} --helpfull` lists {rest} more.")
         return
+    _refuse_repeats(arguments, values)
     if stray := values([name, *arguments])[1:]:
         raise UserError(f"{stray[0]!r} belongs to no flag. `bpg {name} --help` lists the flags.")
     result = command.run(values)
     if values.json:
-        print(json.dumps(dataclasses.asdict(result), allow_nan=False))
+        if isinstance(result, Written):  # Its records are in --out.
+            result = dataclasses.replace(result, records=[])
+        fields = {k: v for k, v in dataclasses.asdict(result).items() if k != "records"}
+        print(json.dumps(fields, allow_nan=False))
     elif text := str(result):
         print(printable(text))
+
+
+def _refuse_repeats(arguments: list[str], values: flags.FlagValues) -> None:
+    """absl would keep the last in silence. A flag may still override one in a --flagfile."""
+    names = [word.lstrip("-").partition("=")[0] for word in arguments if word.startswith("-")]
+    counts = collections.Counter(x if x in values else x.removeprefix("no") for x in names)
+    for name, count in counts.items():
+        if count > 1 and name in values and not values[name].flag_type().startswith("multi"):
+            raise UserError(f"--{name} is given {count} times. Give it once.")
 
 
 def _flag_help(flag: flags.Flag) -> str:

@@ -8,9 +8,12 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.training.options import PretrainOptions
 
+COMMON = ("model", "steps", "hidden_size", "prompt_column", "completion_column")
+
 
 def define_flags(values: FlagValues) -> None:
-    flags.define_required(values, data="Unrated conversations.", out="The model folder to write.")
+    flags.define_data(values, "Unrated conversations.")
+    flags.define_required(values, out="The model folder to write.")
     flags.define_optional(
         values,
         model="Fine-tune this model folder or Hugging Face model, in place of a new LSTM.",
@@ -23,9 +26,7 @@ def run(values: FlagValues) -> object:
     return bpg_jax.pretrain(
         values.data,
         values.out,
-        flags.read_options(values, PretrainOptions),
         model=values.model,
         tokenizer_from=values.tokenizer_from,
-        columns=flags.read_options(values, Columns),
-        run=flags.read_options(values, RunOptions),
+        **flags.keywords(values, PretrainOptions, Columns, RunOptions),
     )

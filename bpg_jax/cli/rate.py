@@ -7,9 +7,11 @@ from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
 from bpg_jax.evaluation.rating.blind import Scale
 
+COMMON = ("sheet", "rater", "worst", "best")
+
 
 def define_flags(values: FlagValues) -> None:
-    DEFINE_multi_string("data", None, "(required) A file of replies", flag_values=values)
+    flags.define_data(values, "A file of replies.")
     flags.define_required(
         values, out="A .jsonl file for the rated records, or a .xlsx, .csv or .tsv sheet to write."
     )
@@ -26,7 +28,7 @@ def define_flags(values: FlagValues) -> None:
 
 def run(values: FlagValues) -> object:
     return bpg_jax.rate(
-        values.data or (),
+        values.data,
         values.out,
         flags.read_options(values, Scale),
         sheets=values.sheet or (),

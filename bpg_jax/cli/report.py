@@ -5,6 +5,9 @@ from absl.flags import FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
+from bpg_jax.models.options import Loading
+
+COMMON = ("baseline", "data", "overwrite")
 
 
 def define_flags(values: FlagValues) -> None:
@@ -14,10 +17,12 @@ def define_flags(values: FlagValues) -> None:
     flags.define_optional(
         values,
         baseline="With --data: open the report with `bpg evaluate`'s verdict against this model.",
-        data="With --baseline: rated logs that neither model was trained on.",
+    )
+    flags.define_data(
+        values, "With --baseline: rated logs that neither model was trained on.", required=False
     )
     flags.define_overwrite(values)
-    flags.define_options(values, Columns)
+    flags.define_options(values, Columns, Loading)
 
 
 def run(values: FlagValues) -> object:
@@ -26,6 +31,6 @@ def run(values: FlagValues) -> object:
         values.out,
         baseline=values.baseline,
         data=values.data,
-        columns=flags.read_options(values, Columns),
         overwrite=values.overwrite,
+        **flags.keywords(values, Columns, Loading),
     )

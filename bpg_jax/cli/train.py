@@ -8,19 +8,29 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.training.options import TrainOptions
 
+COMMON = (
+    "prompts",
+    "system",
+    "prompt_column",
+    "completion_column",
+    "rating_column",
+    "dtype",
+    "rounds",
+)
+
 
 def define_flags(values: FlagValues) -> None:
     flags.define_required(
         values,
         model="The model folder, or Hugging Face model, to start from.",
-        data="Rated replies.",
         out="The model folder to write.",
     )
+    flags.define_data(values, "Rated replies.")
     flags.define_optional(
         values,
         prompts="Unrated prompts or conversations to rehearse on. By default, the rated prompts.",
         behaviour_model="The model that wrote the replies that have no logged log-probs.",
-        ml_data="Unrated conversations whose likelihood is mixed into the loss.",
+        ml_data="Unrated conversations that the bot should go on imitating while it learns.",
     )
     flags.define_options(values, TrainOptions, Columns, RunOptions)
 
@@ -30,10 +40,8 @@ def run(values: FlagValues) -> object:
         values.model,
         values.data,
         values.out,
-        flags.read_options(values, TrainOptions),
         prompts=values.prompts,
         behaviour_model=values.behaviour_model,
         ml_data=values.ml_data,
-        columns=flags.read_options(values, Columns),
-        run=flags.read_options(values, RunOptions),
+        **flags.keywords(values, TrainOptions, Columns, RunOptions),
     )

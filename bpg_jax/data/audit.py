@@ -7,7 +7,7 @@ import numpy as np
 
 from bpg_jax.data.notes import counted
 from bpg_jax.data.ratings import Ratings, centred, single_ratings, winsorised
-from bpg_jax.data.records import Origin, Record
+from bpg_jax.data.records import Record
 
 _FEW_REPLIES = 200
 _LOPSIDED = 0.95
@@ -66,14 +66,6 @@ def warnings_about(ratings: Ratings) -> list[str]:
             "All are counted; remove the rows if they were exported twice."
         )
     return found
-
-
-def cut_decoding(origin: Origin) -> str:
-    """Completes "In 3 rows, ..."."""
-    return (
-        f"decoding was {'greedy' if origin.temperature == 0 else 'cut by top-p'}. Training can use "
-        "such replies, but an unbiased estimate needs a temperature above 0 and top_p=1"
-    )
 
 
 def agreement(ratings: Ratings) -> Agreement:

@@ -22,6 +22,16 @@ class Columns(Options):
     conversation_column: str = option(
         "conversation_id", "The column or field that names the conversation."
     )
+    system_column: str | None = option(
+        None, "The column or field that holds the system message. By default `system`."
+    )
+    system: str | None = option(None, "A system message, for every prompt that has none.")
+    model_column: str | None = option(
+        None, "The column or field that names the bot that replied. By default `model`."
+    )
+    records_key: str | None = option(
+        None, "The key under which a JSON file lists its records. A.B is the key B inside A."
+    )
     rating_words: str | None = option(
         None, "Numbers for ratings given as words: 'bad=0,fine=1,good=2,n/a='. No number: unrated."
     )
@@ -36,3 +46,7 @@ class Columns(Options):
     )
     worksheet: str | None = option(None, "The sheet of an xlsx file, if several hold the columns.")
     encoding: str = option("utf-8-sig", "The encoding of text files, such as cp1252 or utf-16.")
+
+    @property
+    def joined_files(self) -> list[str]:
+        return [path for path in (self.ratings_file, self.requests_file) if path]

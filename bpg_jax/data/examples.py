@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bpg_jax.data.records import Record
-from bpg_jax.data.tokens.tokenizer import Tokenizer
+from bpg_jax.data.records import Message, Record
+from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Tokenizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Examples:
     replies: list[np.ndarray]  # With the end token, where the reply finished.
     too_long: list[Record] = dataclasses.field(default_factory=list)  # Left out.
     foreign: list[Record] = dataclasses.field(default_factory=list)  # Kept, but encoded anew.
+    cut: list[Record] = dataclasses.field(default_factory=list)  # Kept, with part of the prompt.
 
     def __len__(self) -> int:
         return len(self.records)
@@ -42,8 +43,9 @@ def encode(
     max_reply_tokens: int,
 ) -> Examples:
     """Logged ids are used as logged: encoding their text again need not give what was sampled."""
-    prompts = tokenizer.encode_prompts([record.prompt for record in records], max_prompt_tokens)
-    replies = tokenizer.encode_replies([record.completion or "" for record in records])
+    prompts = tokenizer.fit_prompts([record.prompt for record in records], max_prompt_tokens)
+    most = LONGEST_TOKEN * max_reply_tokens
+    replies = tokenizer.encode_replies([_reply(record, most) for record in records])
     examples = Examples([], [], [])
     for record, prompt, reply in zip(records, prompts, replies, strict=True):
         if record.token_ids and has_own_ids(record, tokenizer):
@@ -53,11 +55,12 @@ def encode(
                 examples.foreign.append(record)
             if record.finished or not reply:
                 reply = [*reply, tokenizer.end_ids[0]]
-        if len(reply) > max_reply_tokens:
+        if len(reply) > max_reply_tokens or len(record.completion or "") > most:
             examples.too_long.append(record)
             continue
         examples.records.append(record)
-        examples.prompts.append(np.array(prompt, np.int32))
+        examples.cut.extend([record] * prompt.was_cut)
+        examples.prompts.append(np.array(prompt.ids, np.int32))
         examples.replies.append(np.array(reply, np.int32))
     return examples
 
@@ -71,7 +74,14 @@ def has_own_ids(record: Record, tokenizer: Tokenizer) -> bool:
         and all(0 <= token < tokenizer.vocab_size for token in ids)
         and (
             tokenizer.decode(ids).strip() == (record.completion or "").strip()
-            or [list(ids[: len(ids) - record.finished])]
-            == tokenizer.encode_replies([record.completion or ""])
+            or list(ids[: len(ids) - record.finished])
+            in tokenizer.encode_replies([record.completion or "", record.reply])
         )
     )
+
+
+def _reply(record: Record, most: int) -> str | Message:
+    """A reply that was cut off may have stopped in mid-thought, so nothing is closed for it."""
+    text = (record.completion or "")[:most]
+    is_plain = not (record.finished or record.reply_extras or "think>" in text)
+    return text if is_plain else record.reply._replace(content=text)

@@ -1,5 +1,6 @@
 """Which records belong together, so that splits and resamples keep them together."""
 
+import collections
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,35 @@ _MOST_ENDINGS = 3
 
 
 def prompt_key(prompt: Prompt) -> str:
-    """A short hash, the same in every run."""
-    return hashlib.blake2b(json.dumps(prompt).encode(), digest_size=8).hexdigest()
+    """A short hash of the roles and their words. Model folders store it, so it may not change."""
+    said = [(message.role, message.content) for message in prompt]
+    return hashlib.blake2b(json.dumps(said).encode(), digest_size=8).hexdigest()
+
+
+def earlier_keys(prompt: Prompt) -> Iterator[str]:
+    """The `prompt_key` of each earlier prompt in the conversation, in one pass."""
+    digest = hashlib.blake2b(b"[", digest_size=8)
+    for index, message in enumerate(prompt):
+        if message.role == "assistant" and index and prompt[index - 1].role != "system":
+            closed = digest.copy()
+            closed.update(b"]")
+            yield closed.hexdigest()
+        digest.update((", " * bool(index) + json.dumps([message.role, message.content])).encode())
+
+
+def were_seen(records: Sequence[Record], seen: frozenset[str]) -> list[bool]:
+    """Whether each record is, or continues, a seen prompt. A common opener continues nothing."""
+    earlier = [list(earlier_keys(record.prompt)) if seen else [] for record in records]
+    opening = collections.defaultdict(set)
+    for keys, conversation in zip(earlier, conversation_ids(records), strict=True):
+        if keys:
+            opening[keys[0]].add(conversation)
+    common = {key for key, conversations in opening.items() if len(conversations) > _MOST_ENDINGS}
+    telling = seen - common
+    return [
+        prompt_key(record.prompt) in seen or not telling.isdisjoint(keys)
+        for record, keys in zip(records, earlier, strict=True)
+    ]
 
 
 def conversation_ids(records: Sequence[Record]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A tally of what a reader left out, so that nothing is dropped in silence."""
+"""A tally of what a reader left out or changed, so that none of it happens in silence."""
 
 import collections
 
@@ -10,6 +10,7 @@ class Notes:
         self.skipped: collections.Counter[str] = collections.Counter()
         self._changed: collections.Counter[str] = collections.Counter()
         self._first: dict[str, str] = {}
+        self._remarks: dict[str, None] = {}
 
     def skip(self, reason: str, place: str, rows: int = 1) -> None:
         """`reason` completes "Skipped 3 rows ..."."""
@@ -21,12 +22,21 @@ class Notes:
         self._changed[what] += 1
         self._first.setdefault(what, place)
 
+    def first(self, text: str) -> str | None:
+        """Where this was first noted, if it was."""
+        return self._first.get(text)
+
+    def remark(self, sentence: str) -> None:
+        """About a whole file or column."""
+        self._remarks[sentence] = None
+
     def warnings(self) -> list[str]:
-        return [
+        tallies = [
             f"{form.format(counted(count, 'row'), text)} (first: {self._first[text]})."
             for form, tally in (("Skipped {} {}", self.skipped), ("In {}, {}", self._changed))
             for text, count in tally.items()
         ]
+        return [*tallies, *self._remarks]
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpg_jax.data.formats.numbers import folded
+from bpg_jax.data.fields.numbers import folded
 from bpg_jax.data.records import Record
 
 # A rater's offset is estimated as if they had also given this many average ratings.

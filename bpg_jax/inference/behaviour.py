@@ -31,6 +31,8 @@ def logged_source(record: Record, reply: np.ndarray, model: Model) -> str | None
         return None
     if record.token_ids and not has_own_ids(record, model.tokenizer):
         return None
+    if record.origin.scored_by == model.name != record.origin.model:
+        return None  # `score` only wrote down the guess that would be made anyway.
     return record.logprob_source
 
 

@@ -1,7 +1,7 @@
 """Drawing replies: one compiled loop a batch, which narrows as replies end."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -70,33 +70,54 @@ def sample_from_ids(
     shape: Shape | None = None,
 ) -> list[Reply]:
     """A caller that samples again and again gives one `shape`, and shows its own progress."""
+    batches = sample_batches(model, prompts, decoding, seed=seed, shape=shape)
+    replies = {row: reply for batch in batches for row, reply in batch.items()}
+    return [replies[row] for row in range(len(prompts))]
+
+
+def sample_batches(
+    model: Model,
+    prompts: Sequence[np.ndarray],
+    decoding: Decoding,
+    *,
+    seed: int,
+    shape: Shape | None = None,
+    done: Collection[int] = (),
+) -> Iterator[dict[int, Reply]]:
+    """Replies by row, as each batch ends. Batches whose rows are `done` are passed over."""
     if not prompts:
-        return []
-    limit, end_ids = decoding.max_tokens or model.policy.max_reply_tokens, model.tokenizer.end_ids
+        return
+    limit, end_ids = decoding.max_tokens or model.policy.usual_max_tokens, model.tokenizer.end_ids
     sampler = Sampler(model.policy, end_ids, limit, decoding.temperature == 0, decoding.top_p < 1)
     size, quiet = batch_size_for(model), shape is not None
     if len(prompts) == 1 and not shape:  # A chat's growing prompt should not compile every turn.
         size, shape = 1, Shape.of(0, max(len(prompts[0]), 128), bits=1)
     packer = Packer(prompts, prompts, size, shape and (shape, shape))
-    params, generator = devices.replicate(model.params), np.random.default_rng(seed)
-    replies: dict[int, Reply] = {}
-    with progress("sampling", len(prompts), unit="reply", quiet=quiet) as bar:
-        for batch in packer.in_order():
+    params = devices.replicate(model.params)
+    with progress("sampling", len(prompts), done=len(done), unit="reply", quiet=quiet) as bar:
+        for batch in (batch for batch in packer.in_order() if batch[0] not in done):
             # Neighbours share a device, since they often share a prompt.
             each = -(-packer.batch_size // devices.count())
             spare = (0, each * devices.count() - len(batch))
             rows = np.pad(batch, spare, constant_values=-1).reshape(-1, each)
-            uniforms = np.pad(generator.random((len(batch), limit), np.float32), (spare, (0, 0)))
+            uniforms = np.pad([_uniforms(seed, row, limit) for row in batch], (spare, (0, 0)))
             inputs = ragged_ids(packer.prompts, packer.prompts.slots(rows))
             shards = devices.shard((*inputs, uniforms.reshape(-1, each, limit)))
             drawn = _decode_shards(sampler, (params, decoding.temperature, decoding.top_p), shards)
-            by_row = (np.asarray(part).reshape(-1, limit) for part in drawn)
-            for row, tokens, logprobs in zip(batch, *by_row, strict=False):
+            by_row, replies = (np.asarray(part).reshape(-1, limit) for part in drawn), {}
+            for row, tokens, logprobs in zip(batch.tolist(), *by_row, strict=False):
                 kept = tokens[tokens >= 0].tolist()
                 text, finished = model.tokenizer.decode(kept), kept[-1] in end_ids
                 replies[row] = Reply(text, kept, logprobs[: len(kept)].tolist(), finished)
             bar.update(len(batch))
-    return list(replies.values())
+            yield replies
+
+
+def _uniforms(seed: int, row: int, count: int) -> np.ndarray:
+    """One row's stretch of the seed's stream, each step of which gives two float32 numbers."""
+    steps, spare = divmod(int(row) * count, 2)
+    stream = np.random.PCG64(seed).advance(steps)
+    return np.random.Generator(stream).random(spare + count, np.float32)[spare:]
 
 
 @functools.partial(jax.jit, static_argnums=0)

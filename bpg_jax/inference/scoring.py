@@ -1,7 +1,7 @@
 """The log-probabilities that a model gives to existing replies."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -67,16 +67,26 @@ def score_examples(
     model: Model, examples: Examples, temperatures: float | np.ndarray = 1.0
 ) -> list[np.ndarray]:
     """Each reply's per-token log-probs, at one temperature or at one for each row."""
+    batches = score_batches(model, examples, temperatures)
+    scores = {row: logprobs for batch in batches for row, logprobs in batch.items()}
+    return [scores[row] for row in range(len(examples))]
+
+
+def score_batches(
+    model: Model, examples: Examples, temperatures: float | np.ndarray, done: Collection[int] = ()
+) -> Iterator[dict[int, np.ndarray]]:
+    """Log-probs by row, as each batch ends. Batches whose rows are `done` are passed over."""
     if not len(examples):
-        return []
+        return
     by_row = np.broadcast_to(np.asarray(temperatures, np.float32), len(examples))
     packer = Packer(examples.prompts, examples.replies, BATCH_SIZE)
     params = devices.replicate(model.params)
     logprobs = np.empty(len(packer.replies.ids), np.float32)
-    with progress("scoring", len(examples), unit="reply") as bar:
-        for rows in packer.in_order():
+    views = packer.replies.split(logprobs)
+    with progress("scoring", len(examples), done=len(done), unit="reply") as bar:
+        for rows in (rows for rows in packer.in_order() if rows[0] not in done):
             packed = packer.pack(rows, devices.count())
             shards = devices.shard((make_batch(packer, packed), by_row[packed.rows]))
             packed.replies.store(_score(model.policy, params, shards), into=logprobs)
             bar.update(len(rows))
-    return packer.replies.split(logprobs)
+            yield {row: views[row] for row in rows.tolist()}

@@ -1,15 +1,17 @@
 """Whether a log's token ids and log-probs are what it says they are."""
 
 import collections
+import dataclasses
 import functools
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from bpg_jax.data.audit import cut_decoding
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.notes import counted
+from bpg_jax.data.notes import counted, shown
 from bpg_jax.data.records import Origin, Record
 from bpg_jax.inference.behaviour import logged_source, scoring_temperature
 from bpg_jax.inference.scoring import score_examples
@@ -21,29 +23,48 @@ _ENOUGH_TO_FIT = 20  # Tokens. Some temperature would explain any one value.
 # Root-mean-square gaps between two log-probs of a token.
 _SAME = 0.002  # Rounding.
 _DRIFT = 0.1  # More than what another engine, or bfloat16, does to the same weights.
+_LEAN = 0.02  # The mean gap.
+_RECOMPUTE = "Or give the model that wrote them as --behaviour_model, which recomputes them."
 _TEMPERATURES = (0.05, 5.0)  # Where the true one is looked for.
 
 
-def logprob_warnings(model: Model, examples: Examples) -> list[str]:
-    """Sentences on logged values that cannot serve as q, or are not what the log says.
+class Verified(NamedTuple):
+    examples: Examples  # Without the log-probs that were shown to be wrong.
+    faults: list[str]
+    remarks: list[str]  # On drift that another bot's weights would explain.
 
-    A log may mix several bots, so values that differ from `model`'s are a fault only where the row
-    names this model or none, or where another temperature explains them.
+    @property
+    def warnings(self) -> list[str]:
+        return self.faults + self.remarks
+
+
+def verify(model: Model, examples: Examples, others: Sequence[Model] = ()) -> Verified:
+    """Compares logged log-probs with `model`'s. Those that one of the `others` explains pass too.
+
+    A log may mix several bots, so values that differ are only remarked on where the row names
+    another bot and its request left no setting to the server. All other drift is a fault.
     """
     unusable: dict[str, list[Record]] = collections.defaultdict(list)
-    groups: dict[tuple[str | None, float], list[int]] = collections.defaultdict(list)
-    foreign = set(map(id, examples.foreign))
-    for row, (record, reply) in enumerate(zip(examples.records, examples.replies, strict=True)):
+    groups: dict[tuple[object, ...], list[int]] = collections.defaultdict(list)
+    foreign, records = set(map(id, examples.foreign)), list(examples.records)
+    for row, (record, reply) in enumerate(zip(records, examples.replies, strict=True)):
+        origin = record.origin
         if problem := _problem(record, len(reply), foreign=id(record) in foreign):
             unusable[problem].append(record)
-        elif logged_source(record, reply, model) and not _names_another(record.origin, model):
-            groups[_author(record.origin), scoring_temperature(record)].append(row)
-    found = [f"{_these(records)} {problem}" for problem, records in unusable.items()]
+        elif logged_source(record, reply, model) and not _names_another(origin, model):
+            groups[_author(origin), scoring_temperature(record), origin.left_to_server].append(row)
+    faults = [f"{_these(some)} {problem}" for problem, some in unusable.items()]
+    remarks: list[str] = []
     for rows in sorted(groups.values(), key=len, reverse=True)[:_MOST_GROUPS]:
         sample = examples.take(rows[:: math.ceil(len(rows) / _SAMPLE)])
-        if problem := _mismatch(model, sample):
-            found.append(f"{_these([examples.records[row] for row in rows])} {problem}")
-    return found
+        if (found := _mismatch(model, sample)) and all(_mismatch(x, sample) for x in others):
+            problem, is_fault = found
+            (faults if is_fault else remarks).append(
+                f"{_these([records[i] for i in rows])} {problem}"
+            )
+            for row in rows if is_fault else ():
+                records[row] = dataclasses.replace(records[row], logprobs=None)
+    return Verified(dataclasses.replace(examples, records=records), faults, remarks)
 
 
 def _these(records: list[Record]) -> str:
@@ -57,8 +78,6 @@ def _problem(record: Record, length: int, *, foreign: bool) -> str | None:
             "the token ids are from another tokenizer, or the text was edited since. The text is "
             "encoded anew, and the logged log-probs are not used."
         )
-    if record.origin.cut:
-        return cut_decoding(record.origin) + "."
     if record.logprobs is not None and len(record.logprobs) != length:
         return (
             "there is not one log-prob for each of this model's tokens, the end token included, so "
@@ -76,15 +95,17 @@ def _names_another(origin: Origin, model: Model) -> bool:
     return origin.tokenizer is not None and _author(origin) not in (None, model.name)
 
 
-def _mismatch(model: Model, sample: Examples) -> str | None:
-    """Scores replies of one bot and one stated temperature."""
-    record = sample.records[0]
+def _mismatch(model: Model, sample: Examples) -> tuple[str, bool] | None:
+    """What is odd about replies of one bot and temperature, and whether it is a fault."""
+    record, origin = sample.records[0], sample.records[0].origin
     logged = np.concatenate([each.logprobs or () for each in sample.records])
 
     @functools.cache
+    def gaps(temperature: float) -> np.ndarray:
+        return logged - np.concatenate(score_examples(model, sample, temperature))
+
     def gap(temperature: float) -> float:
-        scored = np.concatenate(score_examples(model, sample, temperature))
-        return float(np.sqrt(np.square(scored - logged).mean()))
+        return float(np.sqrt(np.square(gaps(temperature)).mean()))
 
     stated = scoring_temperature(record)
     if gap(stated) <= _SAME:
@@ -93,24 +114,36 @@ def _mismatch(model: Model, sample: Examples) -> str | None:
     if gap(1.0) < explained:
         return (
             f"the log-probs are this model's at temperature 1, not at the stated {stated:g}, so "
-            "the ratios will be wrong. vLLM logs such raw values unless it is started with "
-            "--logprobs-mode=processed_logprobs. `bpg score` replaces them."
-        )
+            "they are not used. vLLM logs such raw values unless it is started with "
+            f"--logprobs-mode=processed_logprobs. {_RECOMPUTE}"
+        ), True
     fit = optimize.minimize_scalar(
         lambda log_temperature: gap(math.exp(log_temperature)),
         bounds=np.log(_TEMPERATURES),
         options={"xatol": 0.005},
     )
     if fit.fun < explained and len(logged) >= _ENOUGH_TO_FIT:
-        source = "assumed" if record.origin.temperature is None else "stated"
+        source = "assumed" if origin.temperature is None else "stated"
         return (
             f"the log-probs are this model's at temperature {math.exp(fit.x):.2g}, not at the "
-            f"{source} {stated:g}, so the ratios will be wrong. Correct the `temperature` field."
-        )
-    if gap(stated) > _DRIFT and _author(record.origin) in (None, model.name):
+            f"{source} {stated:g}, so they are not used. Correct the `temperature` field."
+        ), True
+    # Rounding errs both ways. A sampler that cuts unlikely tokens raises all the others.
+    lean = abs(gaps(stated).mean())
+    if gap(stated) <= _DRIFT and lean <= max(_LEAN, 4 * gap(stated) / math.sqrt(len(logged))):
+        return None
+    drift = f"the log-probs are not this model's: they differ by {gap(stated):.2f} a token"
+    if origin.left_to_server and not origin.scored_by:
         return (
-            f"the log-probs are not this model's: they differ by "
-            f"{gap(stated):.2f} a token. If another bot wrote the replies, name it in the `model` "
-            "field. If this one did, check that the prompts are logged whole, or run `bpg score`."
-        )
-    return None
+            f"{drift}, so they are not used. The server may have filled in "
+            f"{', '.join(origin.left_to_server)}: state them in each request."
+        ), True
+    if _author(origin) in (None, model.name):
+        return (
+            f"{drift}, so they are not used. If another bot wrote the replies, name it in the "
+            "`model` field. If this one did, check that the prompts are logged whole."
+        ), True
+    return (
+        f"{drift}. That is fine if {shown(_author(origin))} is another model. If it is this one, "
+        "its server changed the prompt or the sampling, and the log-probs should be removed."
+    ), False

@@ -2,14 +2,18 @@
 
 import dataclasses
 import sys
+from typing import Any
 
 import numpy as np
 
-from bpg_jax.data.records import Message
+from bpg_jax.data.records import Message, Record
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.sampling import sample_replies
+from bpg_jax.inference.sampling import sample_from_ids
+from bpg_jax.jobs.inputs import prompt_ids
 from bpg_jax.models.folder import load_model
+from bpg_jax.models.options import Loading
+from bpg_jax.options import overridden
 from bpg_jax.terminal import log, printable
 
 GREEDY = Decoding(temperature=0)
@@ -25,21 +29,27 @@ class Conversation:
         *,
         system: str | None = None,
         seed: int = 0,
+        **flags: Any,
     ) -> None:
-        self._model, self._decoding = load_model(model), decoding
+        decoding, loading = overridden(flags, decoding, Loading())
+        self._model = load_model(model, **loading.keywords)
+        self._decoding = dataclasses.replace(
+            decoding, max_tokens=decoding.max_tokens or loading.max_reply_tokens
+        )
         self._opening = [Message("system", system)] if system else []
         self._turns: list[Message] = []
         self._seeds = np.random.default_rng(seed)
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        return [message._asdict() for message in self._opening + self._turns]
+        return [message.as_dict() for message in self._opening + self._turns]
 
     def reply(self, text: str) -> str:
         """Says `text` as the user, and returns the model's answer."""
         prompt = (*self._opening, *self._turns, Message("user", text))
         seed = int(self._seeds.integers(2**31))
-        [answer] = sample_replies(self._model, [prompt], self._decoding, seed=seed)
+        ids = prompt_ids(self._model, [Record(prompt=prompt, place="this conversation")])
+        [answer] = sample_from_ids(self._model, ids, self._decoding, seed=seed)
         self._turns += [prompt[-1], Message("assistant", answer.text)]
         return answer.text
 
@@ -62,9 +72,10 @@ def chat(
     system: str | None = None,
     seed: int = 0,
     echo: bool = True,
+    **flags: Any,
 ) -> Chatted:
     """Answers each line of standard input, on standard output unless `echo` is off."""
-    conversation = Conversation(model, decoding, system=system, seed=seed)
+    conversation = Conversation(model, decoding, system=system, seed=seed, **flags)
     log.info("Type a message. /reset starts again; /quit or Ctrl-D leaves.")
     while True:
         if sys.stdin.isatty():

@@ -2,19 +2,34 @@
 
 import collections
 import dataclasses
+import itertools
+import json
+import textwrap
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from bpg_jax.data import audit
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.notes import Notes, counted
 from bpg_jax.data.ratings import single_ratings, winsorised
 from bpg_jax.data.reading import merge_repeats, scan
 from bpg_jax.data.records import Record
+from bpg_jax.data.text_audit import TextAudit
+from bpg_jax.data.usage import Usage
 from bpg_jax.files import PathLike
+from bpg_jax.models.options import Loading
+from bpg_jax.options import overridden
 
-_BAR = 30  # Characters.
+_BAR, _SHOWN_TEXT = 30, 400  # Characters.
+_EXAMPLES, _SHOWN_TURNS = 3, 6
+_SOURCES = {
+    "logged": "logged with the reply",
+    "behaviour_model": "scored afterwards",
+    "starting_model": "unknown",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,11 +52,15 @@ class Audit:
     too_long: int | None = None  # Over the model's limit, and so left out. None without a model.
     long_prompts: int | None = None  # They lose their oldest turns. None without a model.
     skipped: dict[str, int]  # Rows, by reason.
-    behaviour: dict[str, int]  # Replies, by where their q would come from.
+    behaviour: dict[str, int]  # Replies, by where their probability would come from.
+    columns_used: list[str]
+    columns_unused: list[str]
+    examples: list[dict[str, Any]]  # The first records as read and, with a model, as it sees them.
     warnings: list[str]
 
     def __str__(self) -> str:
-        lines = [f"{counted(self.replies, 'reply')} to {counted(self.prompts, 'prompt')}"]
+        lines = [line for x in enumerate(self.examples, 1) for line in _example_lines(*x)]
+        lines += [f"{counted(self.replies, 'reply')} to {counted(self.prompts, 'prompt')}"]
         if self.ratings:
             raters = f" by {counted(self.raters, 'rater')}" if self.raters else ""
             lines += [f"{counted(self.ratings, 'rating')}{raters}, mean {self.mean_rating:.4g}", ""]
@@ -60,16 +79,49 @@ class Audit:
             "cut off": counted(self.unfinished, "reply"),
             "too long": "unknown without --model" if self.too_long is None else too_long,
             "skipped": counted(sum(self.skipped.values()), "row"),
-            "q from": ", ".join(f"{k.replace('_', ' ')} {n:,}" for k, n in self.behaviour.items()),
+            "probabilities": ", ".join(f"{_SOURCES[k]} {n:,}" for k, n in self.behaviour.items()),
+            "columns used": ", ".join(self.columns_used),
+            "columns not used": ", ".join(self.columns_unused) or "none",
         }
         lines += ["", *(f"{name:<18} {fact}" for name, fact in facts.items()), ""]
         return "\n".join(lines + ([f"warning: {w}" for w in self.warnings] or ["No warnings."]))
 
 
-def check(data: PathLike, model: PathLike | None = None, *, columns: Columns = Columns()) -> Audit:
+def _example_lines(number: int, example: dict[str, Any]) -> Iterator[str]:
+    def part(label: str, text: str) -> str:
+        half = _SHOWN_TEXT // 2
+        short = text if len(text) <= _SHOWN_TEXT else f"{text[:half]} […] {text[-half:]}"
+        return f"  {label:<10} " + textwrap.indent(short or "(empty)", " " * 13)[13:]
+
+    yield f"Record {number} ({example['place']})"
+    turns = [
+        *example["prompt"],
+        {"role": "REPLY", "content": example["completion"]} | example["extras"],
+    ]
+    if tools := example.get("tools"):
+        yield part("tools", json.dumps(tools, ensure_ascii=False))
+    if (hidden := len(turns) - _SHOWN_TURNS) > 0:
+        yield f"  ({counted(hidden, 'earlier message')})"
+    for turn in turns[-_SHOWN_TURNS:]:
+        yield part(turn["role"], turn["content"])
+        for name, label in (("reasoning_content", "reasoning"), ("tool_calls", "calls")):
+            if name in turn:
+                yield part(f"  {label}"[:10], json.dumps(turn[name], ensure_ascii=False))
+    yield part("ratings", ", ".join(f"{x:g}" for x in example["ratings"]) or "none")
+    if "templated" in example:
+        yield part("templated", example["templated"])
+    yield ""
+
+
+def check(
+    data: Data, model: PathLike | None = None, *, columns: Columns = Columns(), **flags: Any
+) -> Audit:
     """Audits `data`. With `model`, also whether logged token ids and log-probs are that model's."""
-    notes, tally = Notes(), _Tally()
-    records: Iterable[Record] = scan(data, columns, "replies", notes)
+    columns, loading = overridden(flags, columns, Loading())
+    notes, tally, usage = Notes(), _Tally(), Usage()
+    stream = scan(data, columns, "replies", notes, usage)
+    first = list(itertools.islice(stream, _EXAMPLES))
+    records: Iterable[Record] = itertools.chain(first, stream)
     if model is not None:
         records = list(records)
     ratings = single_ratings(tally.numbered(records))
@@ -90,16 +142,31 @@ def check(data: PathLike, model: PathLike | None = None, *, columns: Columns = C
         duplicates=len(replies.sources) - len(replies.texts),
         repeated_ratings=audit.repeated_ratings(ratings),
         outliers=int((winsorised(values) != values).sum()),
-        longest_reply=replies.longest,
-        unfinished=replies.unfinished,
+        longest_reply=replies.text.longest,
+        unfinished=replies.text.unfinished,
         skipped=dict(notes.skipped),
         behaviour=_by_source(replies.sources),
-        warnings=notes.warnings() + audit.warnings_about(ratings),
+        columns_used=usage.used,
+        columns_unused=usage.unused,
+        examples=[_example(record) for record in first],
+        warnings=notes.warnings() + audit.warnings_about(ratings) + replies.text.warnings(),
     )
     if model is None:
-        return dataclasses.replace(result, warnings=result.warnings + replies.decoding.warnings())
+        return result
     rated = merge_repeats(record for record in records if record.ratings)
-    return _with_model(result, rated or list(records), model)
+    return _with_model(result, rated or list(records), first, model, loading)
+
+
+def _example(record: Record) -> dict[str, Any]:
+    tools = record.prompt[0].tools if record.prompt else ""
+    return {
+        "prompt": [message.as_dict() for message in record.prompt],
+        "completion": record.completion,
+        "ratings": list(record.ratings),
+        "extras": json.loads(record.reply_extras or "{}"),
+        "finished": record.finished,
+        "place": record.place,
+    } | ({"tools": json.loads(tools)} if tools else {})
 
 
 class _Replies:
@@ -109,18 +176,14 @@ class _Replies:
         self.sources: list[str | None] = []  # One for each reply.
         self.prompts: set[int] = set()
         self.texts: set[int] = set()
-        self.longest = self.unfinished = 0
-        self.decoding = Notes()
+        self.text = TextAudit()
 
     def add(self, record: Record) -> None:
         prompt = hash(record.prompt)
         self.sources.append(record.logprob_source)
         self.prompts.add(prompt)
-        self.texts.add(hash((prompt, record.completion)))
-        self.longest = max(self.longest, len(record.completion or ""))
-        self.unfinished += not record.finished
-        if record.origin.cut:
-            self.decoding.change(audit.cut_decoding(record.origin), record.place)
+        self.texts.add(hash((prompt, record.completion, record.reply_extras)))
+        self.text.add(record)
 
 
 class _Tally:
@@ -148,27 +211,29 @@ def _by_source(sources: Iterable[str | None]) -> dict[str, int]:
     return dict(collections.Counter(source or "starting_model" for source in sources))
 
 
-def _with_model(result: Audit, records: list[Record], name: PathLike) -> Audit:
+def _with_model(
+    result: Audit, records: list[Record], first: list[Record], name: PathLike, loading: Loading
+) -> Audit:
     # These load JAX.
     from bpg_jax.inference.behaviour import logged_sources
     from bpg_jax.inference.scoring import encode_for
-    from bpg_jax.inference.verification import logprob_warnings
+    from bpg_jax.inference.verification import verify
+    from bpg_jax.jobs.inputs import encoding_warnings
     from bpg_jax.models.folder import load_model
 
-    model = load_model(name)
-    examples, limit = encode_for(model, records), model.policy.max_prompt_tokens
-    whole = model.tokenizer.encode_prompts([record.prompt for record in records], 2**31)
-    warnings = result.warnings + logprob_warnings(model, examples)
-    if examples.too_long:
-        warnings.append(
-            f"Training leaves out {counted(len(examples.too_long), 'reply')} of over "
-            f"{model.policy.max_reply_tokens} tokens, the model's limit "
-            f"(first: {examples.too_long[0].place})."
-        )
+    model = load_model(name, **loading.keywords)
+    examples = encode_for(model, records)
+    verified = verify(model, examples)
+    for example, record in zip(result.examples, first, strict=True):
+        if one := encode_for(model, [record]):
+            prompt, reply = (
+                model.tokenizer.spell(x.tolist()) for x in (*one.prompts, *one.replies)
+            )
+            example |= {"templated": prompt + reply, "prompt_tokens": len(one.prompts[0])}
     return dataclasses.replace(
         result,
         too_long=len(examples.too_long),
-        long_prompts=sum(len(ids) > limit for ids in whole),
-        behaviour=_by_source(logged_sources(examples, model)),
-        warnings=warnings,
+        long_prompts=len(examples.cut),
+        behaviour=_by_source(logged_sources(verified.examples, model)),
+        warnings=result.warnings + verified.warnings + encoding_warnings(model, examples),
     )

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_rated
@@ -19,7 +21,7 @@ from bpg_jax.evaluation.statistics.paired import (
     pairs_needed,
 )
 from bpg_jax.evaluation.statistics.verdict import in_words, reply_ratings, spell
-from bpg_jax.files import PathLike
+from bpg_jax.options import overridden
 
 Pair = tuple[list[int], list[int]]  # The rows of each model's replies to one prompt.
 
@@ -68,17 +70,19 @@ class Compared(Comparison):
 
 
 def compare(
-    baseline: PathLike,
-    candidate: PathLike,
+    baseline: Data,
+    candidate: Data,
     *,
     gap: float | None = None,
     columns: Columns = Columns(),
+    **flags: Any,
 ) -> Compared:
     """Pairs two files of rated replies by prompt, and tests the mean difference.
 
     Several replies to one prompt are averaged. `gap` is the smallest difference worth finding: it
     sizes the further ratings that an inconclusive round needs, and changes no verdict.
     """
+    [columns] = overridden(flags, columns)
     if gap is not None and not 1e-9 <= gap < math.inf:
         raise UserError(f"--gap={gap} is out of range. It must be at least 1e-9.")
     old, new = read_rated(baseline, columns), read_rated(candidate, columns)
@@ -87,8 +91,8 @@ def compare(
     pairs = max((_pairs(old, new, named) for named in (True, False)), key=len)
     if not pairs:
         raise UserError(
-            f"{baseline} and {candidate} have no rated prompt in common. Run `bpg sample` with "
-            "both models on the same prompts, and have those replies rated."
+            f"{name_of(baseline)} and {name_of(candidate)} have no rated prompt in common. "
+            "Run `bpg sample` with both models on the same prompts, and have those replies rated."
         )
     ratings = reply_ratings(records)
     before, after = np.array([[ratings[rows].mean() for rows in pair] for pair in pairs]).T

@@ -110,17 +110,13 @@ def _sample_and_rate(
 ) -> list[Record]:
     seed, rated = chance.randrange(2**31), folder / f"{name}.jsonl"
     if not rated.exists():
-        with files.replacing(rated) as scratch:
-            sample(folder / model, folder / f"{prompts}.jsonl", scratch, decoding, seed=seed)
-            rater = random.Random(seed)
-            rows = [
-                {
-                    **r.fields,
-                    "rating": simulated.rate(r.completion or "", r.fields["needed"], rater),
-                }
-                for r in read_replies(scratch)
-            ]
-            write_records(scratch, rows)
+        drawn = sample(folder / model, folder / f"{prompts}.jsonl", None, decoding, seed=seed)
+        rater = random.Random(seed)
+        rows = [
+            {**r.fields, "rating": simulated.rate(r.completion or "", r.fields["needed"], rater)}
+            for r in read_replies(drawn.records)
+        ]
+        write_records(rated, rows)
     return read_replies(rated)
 
 

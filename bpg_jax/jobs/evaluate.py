@@ -1,10 +1,12 @@
 """`evaluate`: whether one model is better than another, from rated logs alone."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_rated
@@ -15,7 +17,10 @@ from bpg_jax.evaluation.statistics.off_policy import estimate_difference
 from bpg_jax.evaluation.statistics.verdict import Interval, Verdict, in_words, reply_ratings, spell
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import scoring_temperature
+from bpg_jax.jobs.inputs import encoding_warnings, warn
 from bpg_jax.models.folder import load_model, seen_prompts
+from bpg_jax.models.options import Loading
+from bpg_jax.options import overridden
 
 _MAX_LOST = 0.05  # Leaving replies out for what they say, not for their prompt, biases the rest.
 _BLIND_ROUND = (
@@ -59,11 +64,12 @@ class Evaluated:
 def evaluate(
     model: PathLike,
     baseline: PathLike,
-    data: PathLike,
+    data: Data,
     *,
     behaviour_model: PathLike | None = None,
     seed: int = 0,
     columns: Columns = Columns(),
+    **flags: Any,
 ) -> Evaluated:
     """Estimates how much higher `model`'s sampled replies would be rated than `baseline`'s.
 
@@ -71,17 +77,19 @@ def evaluate(
     bot as `behaviour_model`. Where the logs cannot support an estimate, the verdict is
     `inconclusive` and `objections` says why.
     """
-    records = read_rated(data, columns)
-    new, old = load_model(model), load_model(baseline)
+    columns, loading = overridden(flags, columns, Loading())
+    records, seen = read_rated(data, columns), seen_prompts(model) | seen_prompts(baseline)
+    new, old = (load_model(name, **loading.keywords) for name in (model, baseline))
     if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
         why = "The two models have different tokenizers, so their probabilities do not compare."
         return Evaluated(objections=(why,), next_steps=(_BLIND_ROUND,))
-    writer = load_model(behaviour_model) if behaviour_model else None
+    writer = load_model(behaviour_model, **loading.keywords) if behaviour_model else None
     if writer and writer.tokenizer.fingerprint != old.tokenizer.fingerprint:
         raise UserError(
             f"--behaviour_model has another tokenizer than the two models. {_BLIND_ROUND}"
         )
-    evidence = gather(records, new, old, writer, seen_prompts(model) | seen_prompts(baseline))
+    evidence = gather(records, new, old, writer, seen)
+    warn(encoding_warnings(old, dataclasses.replace(evidence.examples, too_long=[])))
     causes = evidence.left_out
     result = Evaluated(
         left_out={why.name.lower(): count for why, count in causes.items()},
@@ -89,7 +97,9 @@ def evaluate(
         next_steps=(*(why.value[1] for why in causes), _BLIND_ROUND),
     )
     if not evidence.rows:
-        return dataclasses.replace(result, objections=(f"No reply in {data} can be used.",))
+        return dataclasses.replace(
+            result, objections=(f"No reply in {name_of(data)} can be used.",)
+        )
     result = _with_estimate(result, records, evidence, seed)
     if new.name == old.name:
         notes = ("The model and the baseline have the same weights.", *result.notes)
@@ -129,7 +139,7 @@ def _with_estimate(
         replies=len(usable),
         conversations=estimate.conversations,
         objections=tuple(objections),
-        notes=(*result.notes, *_assumptions(usable, evidence.rescored)),
+        notes=(*result.notes, *evidence.remarks, *_assumptions(usable, evidence.rescored)),
         next_steps=steps if verdict == "inconclusive" else (),
     )
 
@@ -142,6 +152,11 @@ def _assumptions(records: list[Record], rescored: int) -> list[str]:
         notes.append(
             f"The log gives no temperature for {counted(unstated, 'reply')}. The estimate holds "
             "only if they were sampled at 1, with no top-p or top-k."
+        )
+    if left := sum(bool(record.origin.left_to_server) for record in records):
+        notes.append(
+            f"For {counted(left, 'reply')} the request left settings to the server. The estimate "
+            "holds only if the server added no top-k, min-p or penalty."
         )
     if rescored:
         notes.append(

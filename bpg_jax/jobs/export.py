@@ -3,7 +3,7 @@
 import dataclasses
 
 from bpg_jax.errors import UserError
-from bpg_jax.files import Path, PathLike, as_path
+from bpg_jax.files import Path, PathLike, as_path, is_same, refuse_inputs
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.huggingface import is_saved_file, save_pretrained
 
@@ -25,8 +25,9 @@ def export(model: PathLike, out: PathLike, *, overwrite: bool = False) -> Export
 
     `overwrite` replaces an earlier export, and never a folder that holds anything else.
     """
+    refuse_inputs(out)
     target = as_path(out)
-    if target == as_path(model):
+    if is_same(target, model):
         raise UserError(f"--out is the --model itself, {out}. Choose another --out.")
     old = _earlier_export(target, overwrite)
     # Staged inside the folder, which may be a mount point or the working directory.

@@ -1,59 +1,99 @@
 """What the jobs that run a model do alike with their input."""
 
 import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
+from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.examples import Examples, encode
 from bpg_jax.data.grouping import prompt_key
+from bpg_jax.data.notes import counted
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.errors import UserError
-from bpg_jax.files import PathLike
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Model
 from bpg_jax.terminal import log
 
 MAX_TOKENS = 4096  # Scoring is not bound by the length that a model was trained to.
+_PARTS = {"tools": "a list of tools", "tool_calls": "tool calls", "reasoning_content": "reasoning"}
 
 
 def usable_examples(model: Model, records: list[Record]) -> Examples:
     """The records as token ids. Those that cannot be used are counted aloud."""
-    examples, limit = encode_for(model, records), model.policy.max_reply_tokens
+    examples = encode_for(model, records)
     if not len(examples):
         raise UserError(
-            f"Every reply, from {records[0].place} on, is over the limit of {limit} tokens. "
-            "Pretrain with a larger --max_reply_tokens."
+            f"Every reply, from {records[0].place} on, is over the limit of "
+            f"{model.policy.max_reply_tokens:,} tokens. Raise --max_reply_tokens."
         )
-    if examples.too_long:
-        log.warning(
-            f"Left out {len(examples.too_long):,} replies over the model's limit of {limit} tokens "
-            f"(the first is at {examples.too_long[0].place})."
-        )
+    warn(encoding_warnings(model, examples))
     return examples
 
 
 def whole_examples(model: Model, records: list[Record]) -> Examples:
     """Every record as token ids, for a job that writes them all out again."""
+    limit = max(MAX_TOKENS, model.policy.max_reply_tokens)
     examples = encode(
         records,
         model.tokenizer,
         max_prompt_tokens=model.policy.max_prompt_tokens,
-        max_reply_tokens=MAX_TOKENS,
+        max_reply_tokens=limit,
     )
     if examples.too_long:
         raise UserError(
-            f"{examples.too_long[0].place}: the reply is over the limit of {MAX_TOKENS:,} tokens. "
-            "Shorten or remove it."
+            f"{examples.too_long[0].place}: the reply is over the limit of {limit:,} tokens. "
+            "Remove it, or raise --max_reply_tokens."
         )
     if examples.foreign:
         log.warning(
             f"{len(examples.foreign):,} replies had another tokenizer's token_ids, and were "
             f"encoded anew (the first is at {examples.foreign[0].place})."
         )
+    warn(encoding_warnings(model, examples))
     return examples
 
 
-def describe_data(path: PathLike, examples: Examples) -> dict[str, str]:
+def prompt_ids(model: Model, records: Sequence[Record]) -> list[np.ndarray]:
+    bare = [Record(prompt=record.prompt, place=record.place) for record in records]
+    return whole_examples(model, bare).prompts
+
+
+def encoding_warnings(model: Model, examples: Examples) -> list[str]:
+    """Sentences on whatever in the records the model will not see."""
+    found, policy = [], model.policy
+    if long := examples.too_long:
+        found.append(
+            f"Left out {counted(len(long), 'reply')} over the limit of {policy.max_reply_tokens:,} "
+            f"tokens (first: {long[0].place}). --max_reply_tokens raises it."
+        )
+    if cut := examples.cut:
+        found.append(
+            f"Cut {counted(len(cut), 'prompt')} to the limit of {policy.max_prompt_tokens:,} "
+            f"tokens, oldest turns first (first: {cut[0].place}). --max_prompt_tokens raises it."
+        )
+    for part in sorted(model.tokenizer.ignores()):
+        if having := [record for record in examples.records if _has(record, part)]:
+            found.append(
+                f"This model's chat template has no form for {_PARTS[part]}, as in "
+                f"{counted(len(having), 'record')} (first: {having[0].place}). A reply's calls "
+                "become plain JSON text, and the rest is left out."
+            )
+    return found
+
+
+def _has(record: Record, part: str) -> bool:
+    if part == "tools":
+        return bool(record.prompt and record.prompt[0].tools)
+    return any(x.extras and part in x.as_dict() for x in (*record.prompt, record.reply))
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        log.warning("%s", warning)
+
+
+def describe_data(data: Data, examples: Examples) -> dict[str, str]:
     """A fingerprint of all that training reads, so that changed data cannot resume a run."""
     digest = hashlib.sha256()
     for record, prompt, reply in zip(
@@ -61,9 +101,13 @@ def describe_data(path: PathLike, examples: Examples) -> dict[str, str]:
     ):
         facts = (record.ratings, record.raters, record.logprobs, record.origin, record.conversation)
         digest.update(np.concatenate([prompt, [-1], reply]).tobytes() + repr(facts).encode())
-    return {"path": str(path), "fingerprint": digest.hexdigest()[:16]}
+    return {"path": name_of(data), "fingerprint": digest.hexdigest()[:16]}
 
 
-def describe_prompts(path: PathLike, prompts: list[Prompt]) -> dict[str, str]:
+def describe_prompts(data: Data, prompts: list[Prompt]) -> dict[str, str]:
     digest = hashlib.sha256("".join(map(prompt_key, prompts)).encode())
-    return {"path": str(path), "fingerprint": digest.hexdigest()[:16]}
+    return {"path": name_of(data), "fingerprint": digest.hexdigest()[:16]}
+
+
+def describe_limits(model: Model) -> dict[str, int]:
+    return {"prompt": model.policy.max_prompt_tokens, "reply": model.policy.max_reply_tokens}

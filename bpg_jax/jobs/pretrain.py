@@ -1,28 +1,39 @@
 """`pretrain`: a model from unrated conversations."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.records import Record
+from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
-from bpg_jax.jobs.inputs import describe_data, usable_examples
-from bpg_jax.models.folder import load_model, load_vocabulary, save_model, seen_prompts
+from bpg_jax.jobs.inputs import describe_data, describe_limits, usable_examples, warn
+from bpg_jax.models.folder import (
+    load_model,
+    load_vocabulary,
+    save_model,
+    seen_prompts,
+    with_first_limits,
+)
 from bpg_jax.models.lstm import LstmPolicy
 from bpg_jax.models.policy import Model
-from bpg_jax.runtime import devices
+from bpg_jax.options import overridden
+from bpg_jax.runtime import devices, memory
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.runtime.run_folder import RunFolder
+from bpg_jax.runtime.run_folder import RunFolder, predates_limits, reading_run, stored_run
 from bpg_jax.training.likelihood import maximise_likelihood
 from bpg_jax.training.options import PretrainOptions
 
 _FINE_TUNING_RATE = 3e-4
-_SHAPE = ("hidden_size", "embed_size", "attention", "max_prompt_tokens", "max_reply_tokens")
+_SHAPE = ("hidden_size", "embed_size", "attention")
+_LSTM_LIMITS = {"max_prompt_tokens": 96, "max_reply_tokens": 96}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +53,7 @@ class Pretrained:
 
 
 def pretrain(
-    data: PathLike,
+    data: Data,
     out: PathLike,
     options: PretrainOptions = PretrainOptions(),
     *,
@@ -50,31 +61,39 @@ def pretrain(
     tokenizer_from: PathLike | None = None,
     columns: Columns = Columns(),
     run: RunOptions = RunOptions(),
+    **flags: Any,
 ) -> Pretrained:
     """Trains a new LSTM by likelihood, or fine-tunes the trainable layers of `model`.
 
     `tokenizer_from` gives a new LSTM another's tokenizer, so that it can learn from that one's
     logs. Calling again with the same arguments resumes the run, or returns its result.
     """
+    options, columns, run = overridden(flags, options, columns, run)
     devices.connect(run)
-    records = read_replies(data, columns)
+    records, begun = read_replies(data, columns), stored_run(out)
+    seen = seen_prompts(model) if model else ()
     if model is None:
+        options = _with_lstm_limits(options)
         tokenizer = load_vocabulary(tokenizer_from) if tokenizer_from else _learn(records, options)
         start = new_lstm(tokenizer, options)
         rate = 1.0 / max(options.hidden_size, 100)
     else:
         _refuse_reshaping(options, tokenizer_from)
-        start = load_model(model, trainable_layers=options.trainable_layers, dtype=options.dtype)
+        start = load_model(model, trainable_layers=options.trainable_layers, **options.keywords)
         rate = _FINE_TUNING_RATE
+        if predates_limits(begun):  # Such a run states an LSTM's, which had no effect.
+            start, options = with_first_limits(start), _with_lstm_limits(options)
     examples = usable_examples(start, records)
     identity = {
         "command": "pretrain",
         "options": dataclasses.asdict(options),
         "model": start.name,
         "data": describe_data(data, examples),
+        **({} if predates_limits(begun) else {"limits": describe_limits(start)}),
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
+        warn(TextAudit(examples.records).warnings())
         with folder.working():
             trained, metrics = maximise_likelihood(
                 start,
@@ -85,7 +104,7 @@ def pretrain(
                 cache_gb=run.cache_gb,
                 folder=folder,
             )
-            save_model(trained, folder.path, seen=seen_prompts(model) if model else ())
+            save_model(trained, folder.path, seen=seen)
             result = {
                 "replies": len(examples),
                 "too_long": len(examples.too_long),
@@ -93,24 +112,35 @@ def pretrain(
                 "held_out_perplexity": metrics.get("held_out_perplexity"),
             }
             folder.finish(result)
-    return Pretrained(out=str(out), **result)
+    with reading_run(out):
+        return Pretrained(out=str(out), **result)
 
 
 def new_lstm(tokenizer: Tokenizer, options: PretrainOptions) -> Model:
     """A model with random weights."""
+    options = _with_lstm_limits(options)
     policy = LstmPolicy(
         vocab_size=tokenizer.vocab_size,
         trainable_layers=options.trainable_layers or 1,
         dtype=options.dtype,
-        **{name: getattr(options, name) for name in _SHAPE},
+        **{name: getattr(options, name) for name in (*_SHAPE, *_LSTM_LIMITS)},
+    )
+    size = memory.size_of(jax.eval_shape(policy.init, jax.random.key(0)))
+    memory.require(
+        memory.COPIES_IN_TRAINING * size, "Lower --hidden_size, --embed_size or --vocab_size"
     )
     params = jax.jit(policy.init)(jax.random.key(options.seed))
     return Model(policy, params, tokenizer, f"random-{options.seed}")
 
 
+def _with_lstm_limits(options: PretrainOptions) -> PretrainOptions:
+    limits = {name: getattr(options, name) or usual for name, usual in _LSTM_LIMITS.items()}
+    return dataclasses.replace(options, **limits)  # type: ignore[arg-type]
+
+
 def _learn(records: list[Record], options: PretrainOptions) -> Vocabulary:
     # Earlier turns were the last turn, or the reply, of an earlier record.
-    texts = (text for r in records for text in (r.prompt[-1].content, r.completion or ""))
+    texts = (text for r in records for text in (r.last_turn, r.reply.text))
     return Vocabulary.learn(texts, kind=options.tokenizer, size=options.vocab_size)
 
 

@@ -5,19 +5,29 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.formats.rows import to_name
+from bpg_jax.data.containers.opening import Data, paths_of
+from bpg_jax.data.fields.numbers import to_name
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import merge_repeats, read_records, read_replies
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, item_key, rated_row, shuffled_items
+from bpg_jax.evaluation.rating.blind import (
+    Answer,
+    Item,
+    Scale,
+    item_key,
+    rated_row,
+    shuffled_items,
+)
 from bpg_jax.evaluation.rating.interview import interview
 from bpg_jax.evaluation.rating.sheet import SUFFIXES, read_sheet, write_sheet
 from bpg_jax.files import PathLike
+from bpg_jax.options import overridden
 from bpg_jax.terminal import log
 
 Answers = dict[str, list[Answer]]  # By item key.
@@ -50,7 +60,7 @@ class Rated:
 
 
 def rate(
-    data: PathLike | Sequence[PathLike],
+    data: Data,
     out: PathLike,
     scale: Scale = _ZERO_TO_TWO,
     *,
@@ -60,6 +70,7 @@ def rate(
     seed: int = 0,
     columns: Columns = Columns(),
     overwrite: bool = False,
+    **flags: Any,
 ) -> Rated:
     """Has the replies in `data` rated by someone who cannot see which model wrote which.
 
@@ -67,9 +78,16 @@ def rate(
     records: from the filled-in `sheets` if given, and else from questions in the terminal, resuming
     where `rater` left off. With several files or models, each one's records also go beside `out`.
     """
-    paths, filled, rater = _listed(data), _listed(sheets), to_name(rater)
+    scale, columns = overridden(flags, scale, columns)
+    paths, filled, rater = paths_of(data), paths_of(sheets), to_name(rater)
+    inputs = [*paths, *filled, *columns.joined_files]
     _refuse_repeats(paths, filled, [out])
-    sources = _sources(paths, columns)
+    files.refuse_inputs(out, inputs)
+    # With a sheet to read, --worksheet is about that, unless only --data is a workbook.
+    on_sheet = dataclasses.replace(columns, encoding=sheet_encoding)
+    if any(str(path).lower().endswith(".xlsx") for path in filled):
+        columns = dataclasses.replace(columns, worksheet=None)
+    sources = _sources(data, columns)
     items = shuffled_items((r for records in sources.values() for r in records), seed)
     if files.as_path(out).suffix.lower() in SUFFIXES:
         if filled:
@@ -87,11 +105,11 @@ def rate(
     _refuse_repeats(paths, filled, list(parts))
     resuming = not filled and not overwrite and files.as_path(out).exists()
     for path in (out, *parts):
-        files.new_file(path, overwrite=overwrite or resuming)
+        files.new_file(path, overwrite=overwrite or resuming, inputs=inputs)
     if any(record.ratings for item in items for record in item.records):
         log.info(f"Some replies already have ratings. {out} will hold only this round's.")
     if filled:
-        answers = _from_sheets(filled, items, scale, sheet_encoding, columns.rating_words, rater)
+        answers = _from_sheets(filled, items, scale, on_sheet, rater)
         _write(out, [record for records in sources.values() for record in records], answers)
     else:
         for path in (out, *parts) if overwrite else ():
@@ -99,10 +117,6 @@ def rate(
         answers = _from_terminal(files.as_path(out), items, scale, rater)
     written = [path for path, records in parts.items() if _write(path, records, answers)]
     return Rated(str(out), len(items), len(answers), tuple(written))
-
-
-def _listed(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def _refuse_repeats(*lists: Sequence[PathLike]) -> None:
@@ -116,13 +130,13 @@ def _refuse_repeats(*lists: Sequence[PathLike]) -> None:
         seen.add(real)
 
 
-def _sources(paths: list[PathLike], columns: Columns) -> dict[str, list[Record]]:
+def _sources(data: Data, columns: Columns) -> dict[str, list[Record]]:
     """The replies by file, or by model if one file holds several. Names are fit for file names."""
-    if not paths:
-        raise UserError("There is nothing to rate. Give --data a file of replies.")
-    groups = [merge_repeats(read_replies(path, columns)) for path in paths]
-    names = [files.as_path(path).stem for path in paths]
-    if len(paths) == 1:
+    paths = paths_of(data)
+    parts: list[Data] = [*paths] or [data]
+    groups = [merge_repeats(read_replies(part, columns)) for part in parts]
+    names = [files.as_path(path).stem for path in paths] or ["records"]
+    if len(groups) == 1:
         by_model: dict[str, list[Record]] = {}
         for record in groups[0]:
             by_model.setdefault(record.origin.model or "unnamed", []).append(record)
@@ -138,14 +152,13 @@ def _from_sheets(
     paths: list[PathLike],
     items: list[Item],
     scale: Scale,
-    encoding: str,
-    words: str | None,
+    columns: Columns,
     rater: str | None,
 ) -> Answers:
     answers: Answers = {}
     for path in paths:
         default = rater or (str(path) if len(paths) > 1 else None)
-        for key, answer in read_sheet(path, items, scale, encoding=encoding, words=words):
+        for key, answer in read_sheet(path, items, scale, columns):
             answers.setdefault(key, []).append(answer._replace(rater=answer.rater or default))
     if blank := len(items) - len(answers):
         log.warning(f"Left out {counted(blank, 'reply')} that no sheet gives a rating.")
@@ -178,7 +191,7 @@ def _saved(out: files.Path, items: list[Item], scale: Scale) -> Answers:
                 f"{record.place} is not an answer from this round, so the file cannot be resumed. "
                 "Choose another --out, or pass --overwrite."
             )
-        scale.check(record)
+        scale.check(record.ratings, record.place)
         given.setdefault(key, {})[next(iter(record.raters), None)] = record.ratings[0]
     return {key: [Answer(r, name) for name, r in named.items()] for key, named in given.items()}
 

@@ -1,16 +1,20 @@
 """`report`: what a run did, as one HTML file."""
 
 import dataclasses
+from typing import Any
 
 import jinja2
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.formats.text import json_rows
+from bpg_jax.data.containers.opening import Data, paths_of
+from bpg_jax.data.containers.text import parse_json
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.report.page import render_page
 from bpg_jax.files import PathLike
 from bpg_jax.jobs.evaluate import evaluate
+from bpg_jax.models.options import Loading
+from bpg_jax.options import overridden
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +30,20 @@ def report(
     out: PathLike,
     *,
     baseline: PathLike | None = None,
-    data: PathLike | None = None,
+    data: Data | None = None,
     columns: Columns = Columns(),
     overwrite: bool = False,
+    **flags: Any,
 ) -> Reported:
     """Writes a page on a folder from `pretrain` or `train`. It quotes some prompts and replies.
 
     With `baseline` and `data`, the page opens with what `evaluate` makes of them.
     """
-    target, folder = files.new_file(out, overwrite=overwrite), files.as_path(model)
+    columns, loading = overridden(flags, columns, Loading())
+    inputs = [*paths_of(data), *columns.joined_files]
+    target, folder = files.new_file(out, overwrite=overwrite, inputs=inputs), files.as_path(model)
+    if target.suffix.lower() not in (".html", ".htm", ""):
+        raise UserError(f"{out} would hold a web page, not what its name says. End it in .html.")
     if (baseline is None) != (data is None):
         raise UserError("An estimate needs both --baseline and --data. Give both, or neither.")
     if not (folder / "run.json").exists():
@@ -46,12 +55,15 @@ def report(
     if isinstance(run, dict) and "result" not in run:
         raise UserError(f"The run in {model} has not finished. Run its command again to resume it.")
     history, stored = folder / "metrics.jsonl", folder / "review.json"
-    metrics = [row for _, row in json_rows(history, "utf-8")] if history.exists() else []
+    lines = history.read_bytes().decode(errors="replace").splitlines() if history.exists() else []
+    metrics = [parse_json(line, str(history)) for line in lines if line.strip()]
     review = files.read_json(stored) if stored.exists() else None
-    evaluation = evaluate(model, baseline, data, columns=columns) if baseline and data else None
+    evaluation = None
+    if baseline is not None and data is not None:
+        evaluation = evaluate(model, baseline, data, columns=columns, **loading.keywords)
     try:
         page = render_page(folder.name, run, metrics, review, evaluation)
-    except (LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
         raise UserError(
             f"run.json, metrics.jsonl or review.json in {model} is damaged ({error!r}). Restore it."
         ) from error

@@ -4,58 +4,77 @@ import dataclasses
 import hashlib
 from typing import Any
 
-from bpg_jax import files
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.grouping import prompt_key
+from bpg_jax.data.journal import Journal
 from bpg_jax.data.reading import read_prompts
 from bpg_jax.data.records import REPLY_FIELDS, Record
-from bpg_jax.data.writing import write_records
+from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.sampling import sample_replies
+from bpg_jax.inference.sampling import Reply, sample_batches
+from bpg_jax.jobs.inputs import prompt_ids
 from bpg_jax.models.folder import load_model
+from bpg_jax.models.options import Loading
+from bpg_jax.options import overridden
+
+_MOST_SAMPLES = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Sampled:
-    out: str
+class Sampled(Written):
     replies: int
     unfinished: int  # Cut at the length limit.
 
     def __str__(self) -> str:
         cut = f" {self.unfinished:,} were cut at the length limit." if self.unfinished else ""
-        return f"Wrote {self.replies:,} replies to {self.out}.{cut}"
+        return f"Wrote {self.replies:,} replies to {self.home}.{cut}"
 
 
 def sample(
     model: PathLike,
-    data: PathLike,
-    out: PathLike,
+    data: Data,
+    out: PathLike | None = None,
     decoding: Decoding = Decoding(),
     *,
     num_samples: int = 1,
     seed: int = 0,
     columns: Columns = Columns(),
     overwrite: bool = False,
+    **flags: Any,
 ) -> Sampled:
     """Writes `num_samples` records for each prompt in `data`, in order.
 
     The input's fields pass through, except those about an earlier reply, such as its rating.
+    Calling again after an interruption resumes.
     """
-    if num_samples < 1:
-        raise UserError(f"--num_samples={num_samples} is out of range. It must be at least 1.")
-    target = files.new_file(out, overwrite=overwrite)
-    records = [record for record in read_prompts(data, columns) for _ in range(num_samples)]
-    bot = load_model(model)
-    replies = sample_replies(bot, [record.prompt for record in records], decoding, seed=seed)
+    decoding, columns, loading = overridden(flags, decoding, columns, Loading())
+    decoding = dataclasses.replace(
+        decoding, max_tokens=decoding.max_tokens or loading.max_reply_tokens
+    )
+    if not 1 <= num_samples <= _MOST_SAMPLES:
+        raise UserError(
+            f"--num_samples={num_samples} is out of range. It must be at least 1 and at most "
+            f"{_MOST_SAMPLES:,}."
+        )
+    target = records_file(out, data, columns, overwrite=overwrite)
+    asked, bot = read_prompts(data, columns), load_model(model, **loading.keywords)
+    records = [record for record in asked for _ in range(num_samples)]
+    prompts = [ids for ids in prompt_ids(bot, asked) for _ in range(num_samples)]
+    causes = (bot.name, bot.policy, decoding, seed, *(ids.tobytes() for ids in prompts))
+    journal = Journal(target, causes)
+    for batch in sample_batches(bot, prompts, decoding, seed=seed, done=journal.done):
+        journal.add(batch)
+    replies = [Reply(*journal.done[row]) for row in range(len(records))]
     origin = {
         "model": bot.name,
         "tokenizer": bot.tokenizer.fingerprint,
         "temperature": decoding.temperature,
         "top_p": decoding.top_p,
     }
-    rows = (
+    rows = [
         {
             **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
             "completion": _shaped_like_prompt(reply.text, record),
@@ -66,9 +85,11 @@ def sample(
             **origin,
         }
         for index, (record, reply) in enumerate(zip(records, replies, strict=True))
-    )
-    write_records(target, rows)
-    return Sampled(str(out), len(replies), sum(not reply.finished for reply in replies))
+    ]
+    with journal.closing():
+        write_records(target, rows)
+    unfinished = sum(not reply.finished for reply in replies)
+    return Sampled(target and str(out), len(replies), unfinished, records=rows)
 
 
 def _shaped_like_prompt(text: str, record: Record) -> Any:

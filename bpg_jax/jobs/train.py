@@ -2,29 +2,40 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bpg_jax import files
 from bpg_jax.data.audit import rating_warnings
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers import memory
+from bpg_jax.data.containers.opening import Data, name_of, paths_of
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.grouping import prompt_key
+from bpg_jax.data.grouping import earlier_keys, prompt_key
 from bpg_jax.data.reading import read_prompts, read_rated, read_replies
 from bpg_jax.data.records import Prompt, Record
+from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.report.review import review
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import require_same_tokenizer
-from bpg_jax.inference.verification import logprob_warnings
-from bpg_jax.jobs.inputs import describe_data, describe_prompts, usable_examples
+from bpg_jax.inference.verification import verify
+from bpg_jax.jobs.inputs import (
+    describe_data,
+    describe_limits,
+    describe_prompts,
+    prompt_ids,
+    usable_examples,
+    warn,
+)
 from bpg_jax.jobs.trained import Trained, result_of
-from bpg_jax.models.folder import load_model, save_model, seen_prompts
+from bpg_jax.models.folder import load_model, save_model, seen_prompts, with_first_limits
 from bpg_jax.models.policy import Model
+from bpg_jax.options import overridden
 from bpg_jax.runtime import devices
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.runtime.run_folder import RunFolder, stored_run
+from bpg_jax.runtime.run_folder import RunFolder, predates_limits, reading_run, stored_run
 from bpg_jax.terminal import log
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
 from bpg_jax.training.pipeline import check_trainable, improve
@@ -35,48 +46,56 @@ Item = TypeVar("Item")
 
 def train(
     model: PathLike,
-    data: PathLike,
+    data: Data,
     out: PathLike,
     options: TrainOptions = TrainOptions(),
     *,
-    prompts: PathLike | None = None,
+    prompts: Data | None = None,
     behaviour_model: PathLike | None = None,
-    ml_data: PathLike | None = None,
+    ml_data: Data | None = None,
     columns: Columns = Columns(),
     run: RunOptions = RunOptions(),
+    **flags: Any,
 ) -> Trained:
     """Improves `model` from the rated replies in `data`, or writes it unchanged if it cannot.
 
     The bot rehearses on the unrated prompts or conversations in `prompts`, else on the rated ones.
-    q, the probability with which each reply was written, comes from the logged log-probs, else from
+    The probability with which each reply was written comes from the logged log-probs, else from
     `behaviour_model`, else from `model`. Likelihood on the conversations in `ml_data` is mixed into
     the loss. Calling again with the same arguments resumes the run, or returns its result.
     """
+    options, columns, run = overridden(flags, options, columns, run)
     devices.connect(run)
-    records = read_rated(data, columns)
-    start = load_model(model, trainable_layers=options.trainable_layers, dtype=options.dtype)
-    rated = usable_examples(start, records)
-    begun = stored_run(out)
-    recipe = Recipe.of(options, begun)
-    pool = _prompts(prompts, columns, recipe) if prompts else []
-    check_trainable(rated, recipe)
-    author = load_model(behaviour_model, dtype=options.dtype) if behaviour_model else None
+    records, begun, keys = read_rated(data, columns), stored_run(out), set(seen_prompts(model))
+    start = load_model(model, trainable_layers=options.trainable_layers, **options.keywords)
+    author = load_model(behaviour_model, **options.keywords) if behaviour_model else None
+    if predates_limits(begun):
+        start, author = with_first_limits(start), author and with_first_limits(author)
     if author:
         require_same_tokenizer(start, author)
-    unrated = _unrated(start, ml_data, columns, len(rated), recipe) if ml_data else None
+    rated = usable_examples(start, records)
+    with reading_run(out):
+        recipe = Recipe.of(options, begun)
+    pool = [] if prompts is None else _prompts(start, prompts, columns, recipe)
+    check_trainable(rated, recipe)
+    unrated = None if ml_data is None else _unrated(start, ml_data, columns, len(rated), recipe)
     identity = {
         "command": "train",
         **recipe.as_json(begun),
         "model": start.name,
         "behaviour_model": author and author.name,
         "data": describe_data(data, rated),
-        "ml_data": ml_data and unrated and describe_data(ml_data, unrated),
-        "prompts": prompts and describe_prompts(prompts, pool),
+        "ml_data": describe_data(ml_data, unrated) if ml_data is not None and unrated else None,
+        "prompts": None if prompts is None else describe_prompts(prompts, pool),
+        **({} if predates_limits(begun) else {"limits": describe_limits(start)}),
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
-        for warning in rating_warnings(rated.records) + logprob_warnings(start, rated):
-            log.warning(warning)
+        verified = verify(author or start, rated, [start] if author else [])
+        warn(
+            rating_warnings(rated.records) + TextAudit(rated.records).warnings() + verified.warnings
+        )
+        rated = rated if predates_limits(begun) else verified.examples
         if options.method in WITHOUT_RATIOS:
             log.warning(
                 f"--method={options.method} has no importance ratios, so its replies can collapse "
@@ -99,43 +118,53 @@ def train(
             changes = review((start, outcome.model), *replies, vetting.max_tokens)
             if devices.is_leader():
                 files.write_json(folder.path / "review.json", changes)
-            seen = seen_prompts(model) | {prompt_key(record.prompt) for record in rated.records}
-            save_model(outcome.model, folder.path, seen=seen)
+            for prompt in {record.prompt for record in rated.records}:
+                keys |= {prompt_key(prompt), *earlier_keys(prompt)}
+            save_model(outcome.model, folder.path, seen=keys)
             result = result_of(outcome, rated, recipe)
             folder.finish(result)
-    return Trained.from_json(str(out), result)
+    with reading_run(out):
+        return Trained.from_json(str(out), result)
 
 
-def _unrated(
-    model: Model, path: PathLike, columns: Columns, rated: int, recipe: Recipe
-) -> Examples:
+def _unrated(model: Model, path: Data, columns: Columns, rated: int, recipe: Recipe) -> Examples:
     records = _read_unrated(read_replies, path, columns)
     if len(records) > (most := recipe.unrated_per_rated * rated):
-        log.info(f"Mixing in a random {most:,} of the {len(records):,} replies in {path}.")
+        log.info(f"Mixing in a random {most:,} of the {len(records):,} replies in {name_of(path)}.")
     return usable_examples(model, _at_most(records, most, recipe.seed))
 
 
-def _prompts(path: PathLike, columns: Columns, recipe: Recipe) -> list[Prompt]:
+def _prompts(model: Model, path: Data, columns: Columns, recipe: Recipe) -> list[Prompt]:
     if not recipe.rehearses:
         raise UserError(
             "--prompts is for rehearsal, which --rounds=0, --folds=1, --preset=paper and a "
             "--method other than bpg all turn off. Leave out one or the other."
         )
     records = _read_unrated(read_prompts, path, columns)
-    prompts = list(dict.fromkeys(record.prompt for record in records))
-    return _at_most(prompts, recipe.rehearsal.most_prompts, recipe.seed)
+    distinct = list({record.prompt: record for record in records}.values())
+    chosen = _at_most(distinct, recipe.rehearsal.most_prompts, recipe.seed)
+    prompt_ids(model, chosen)  # For its warnings.
+    return [record.prompt for record in chosen]
 
 
 def _read_unrated(
-    read: Callable[[PathLike, Columns], list[Record]], path: PathLike, columns: Columns
+    read: Callable[[Data, Columns], list[Record]], path: Data, columns: Columns
 ) -> list[Record]:
     """The column flags are there for --data. A second file may have those, or the usual names."""
-    names = ("prompt_column", "completion_column", "conversation_column", "encoding")
+    names = (
+        "prompt_column",
+        "completion_column",
+        "conversation_column",
+        "system_column",
+        "encoding",
+        "system",
+    )
     named = Columns(**{name: getattr(columns, name) for name in names})
+    path = path if paths_of(path) else memory.listed(path)  # It may be read twice.
     try:
         return read(path, named)
     except UserError:
-        if named != (usual := Columns(encoding=columns.encoding)):
+        if named != (usual := Columns(encoding=columns.encoding, system=columns.system)):
             with contextlib.suppress(UserError):
                 return read(path, usual)
         raise

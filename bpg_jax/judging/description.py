@@ -71,7 +71,7 @@ def word_rarity(records: Iterable[Record]) -> np.ndarray:
     """Each word slot's inverse document frequency, over the replies and the turns they answer."""
     using, texts = np.zeros(_WORD_SLOTS), 0
     for record in records:
-        for text in (record.prompt[-1].content, record.completion or ""):
+        for text in (record.last_turn, record.reply.text):
             using[list(word_slots(text))] += 1
             texts += 1
     return np.log((1 + texts) / (1 + using)).astype(np.float32)
@@ -94,11 +94,11 @@ def _overlaps(
     def weight(slots: frozenset[int]) -> float:
         return float(rarity[sorted(slots)].sum())
 
-    reply, turns = words(record.completion or ""), [words(m.content) for m in record.prompt]
-    for source in (turns[-1], frozenset().union(*turns)):
+    reply, turns = words(record.reply.text), [words(m.content) for m in record.prompt]
+    for source in (last := words(record.last_turn), frozenset().union(*turns)):
         shared = weight(reply & source)
         yield from (shared / (weight(source) or 1), shared / (weight(reply) or 1))
-    yield rarity[sorted(reply & turns[-1])].max(initial=0)
+    yield rarity[sorted(reply & last)].max(initial=0)
 
 
 def _repeated(ids: np.ndarray) -> float:

@@ -18,6 +18,7 @@ from bpg_jax.judging.kernels import SPARSE, Scaling
 from bpg_jax.judging.recipe import JudgeRecipe
 from bpg_jax.judging.summary import JudgeSummary
 from bpg_jax.models.folder import load_model, save_model
+from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Model
 
 FORMAT_VERSION = 1
@@ -27,6 +28,7 @@ _CSR = ("data", "indices", "indptr")
 
 def new_judge_folder(path: files.PathLike, *, overwrite: bool) -> files.Path:
     """Checks, before any work is done, that a judge written to `path` would destroy nothing."""
+    files.refuse_inputs(path)
     folder = files.as_path(path)
     names = {item.name for item in folder.iterdir()} if folder.is_dir() else set()
     is_judge = _DESCRIPTION in names and names <= {_DESCRIPTION, _ARRAYS, _MODEL}
@@ -62,7 +64,9 @@ def save_judge(folder: files.Path, judge: Judge, model: Model, recipe: JudgeReci
         folder.rmtree(missing_ok=True)
 
 
-def load_judge(path: files.PathLike) -> tuple[Judge, Model]:
+def load_judge(path: files.PathLike, loading: Loading | None = None) -> tuple[Judge, Model]:
+    """Its model is opened as it was for the fit, except for what `loading` sets."""
+    given = {k: v for k, v in loading.keywords.items() if v} if loading else {}
     folder = files.as_path(path)
     if not (folder / _DESCRIPTION).exists():
         raise UserError(f"{path} is not a judge's folder. Give --judge the --out of `bpg judge`.")
@@ -71,7 +75,7 @@ def load_judge(path: files.PathLike) -> tuple[Judge, Model]:
         if stored["format_version"] > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer bpg_jax. Upgrade to open it.")
         scale, summary = RatingScale(**stored["scale"]), JudgeSummary(**stored["summary"])
-        model = load_model(folder / _MODEL, dtype=stored["dtype"])
+        model = load_model(folder / _MODEL, **{"dtype": stored["dtype"]} | given)
         found = model.name, hashlib.sha256(arrays).hexdigest()
         is_whole = found == (stored["model"], stored["sha256"])
     except (KeyError, TypeError):

@@ -1,7 +1,9 @@
 """Model folders: configuration, tokenizer and weights, standing alone and free of pickles."""
 
+import copy
 import dataclasses
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +21,7 @@ from bpg_jax.models.policy import Model, Params
 from bpg_jax.runtime import checkpoints, devices
 
 FORMAT_VERSION = 1
+_KEY = re.compile("[0-9a-f]{16}")
 
 _KINDS: dict[str, tuple[Any, Any]] = {
     "lstm": (LstmPolicy, Vocabulary),
@@ -27,7 +30,12 @@ _KINDS: dict[str, tuple[Any, Any]] = {
 
 
 def load_model(
-    name: files.PathLike, *, trainable_layers: int | None = None, dtype: str = "float32"
+    name: files.PathLike,
+    *,
+    trainable_layers: int | None = None,
+    dtype: str = "float32",
+    max_prompt_tokens: int | None = None,
+    max_reply_tokens: int | None = None,
 ) -> Model:
     """Opens a model folder, or a Hugging Face folder or hub name."""
     folder = files.as_path(name)
@@ -43,9 +51,13 @@ def load_model(
     else:
         policy, params, tokenizer = load_pretrained(str(name))
         model = Model(policy, params, tokenizer, fingerprint(params))
-    changes: dict[str, Any] = {"dtype": dtype}
-    if trainable_layers is not None:
-        changes["trainable_layers"] = trainable_layers
+    given = {
+        "dtype": dtype,
+        "trainable_layers": trainable_layers,
+        "max_prompt_tokens": max_prompt_tokens,
+        "max_reply_tokens": max_reply_tokens,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
     changed = dataclasses.replace(model.policy, **changes)  # type: ignore[type-var]
     return dataclasses.replace(model, policy=changed, params=devices.replicate(model.params))
 
@@ -69,7 +81,24 @@ def _read(folder: files.Path) -> Model:
             f"The tokenizer in {folder} is not the one that its weights were trained with. "
             "Restore the folder's own tokenizer.json."
         )
-    return Model(policy, checkpoints.load_weights(folder / "weights"), tokenizer, name)
+    params = checkpoints.load_weights(folder / "weights")
+    if fingerprint(params) != name:
+        raise UserError(
+            f"The weights in {folder} are damaged: they do not match the fingerprint in "
+            "model.json. Copy the whole folder again."
+        )
+    return Model(policy, params, tokenizer, name)
+
+
+def with_first_limits(model: Model) -> Model:
+    """A Hugging Face model, reading prompts as in the runs whose run.json states no limits."""
+    policy, tokenizer = model.policy, copy.copy(model.tokenizer)
+    if not isinstance(policy, LlamaPolicy) or not isinstance(tokenizer, ChatTokenizer):
+        return model
+    tokenizer.keeps_openings = False
+    prompt, reply = min(policy.max_prompt_tokens, 1024), min(policy.max_reply_tokens, 512)
+    policy = dataclasses.replace(policy, max_prompt_tokens=prompt, max_reply_tokens=reply)
+    return dataclasses.replace(model, policy=policy, tokenizer=tokenizer)
 
 
 def load_vocabulary(name: files.PathLike) -> Vocabulary:
@@ -100,7 +129,14 @@ def save_model(model: Model, folder: files.Path, *, seen: Iterable[str] = ()) ->
 def seen_prompts(name: files.PathLike) -> frozenset[str]:
     """The keys of the prompts whose ratings trained or selected this model or its ancestors."""
     path = files.as_path(name) / "seen.json"
-    return frozenset(files.read_json(path)["prompts"] if path.exists() else ())
+    if not (path.parent / "model.json").exists():
+        return frozenset()
+    keys = stored.get("prompts") if isinstance(stored := files.read_json(path), dict) else None
+    if not isinstance(keys, list) or not all(_KEY.fullmatch(f"{key}") for key in keys):
+        raise UserError(
+            f"{path} is damaged, so what the model was trained on is unknown. Restore it."
+        )
+    return frozenset(keys)
 
 
 def fingerprint(params: Params) -> str:

@@ -7,6 +7,8 @@ from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 from bpg_jax.models.llama import LlamaPolicy
 
+_MOST_PROMPT, _MOST_REPLY = 8192, 2048  # Tokens, unless a flag asks for more.
+
 
 def read_policy(path: Path) -> LlamaPolicy:
     config = read_json(path)
@@ -65,7 +67,7 @@ def _policy(config: dict[str, Any], rope: dict[str, Any]) -> LlamaPolicy:
             "rope_high_frequency": rope["high_freq_factor"],
             "rope_original_context": rope.get("original_max_position_embeddings", context),
         }
-    reply_tokens = min(LlamaPolicy.max_reply_tokens, context // 2)
+    reply_tokens = min(max(context // 4, 512), context // 2, _MOST_REPLY)
     return LlamaPolicy(
         vocab_size=config["vocab_size"],
         hidden_size=config["hidden_size"],
@@ -80,7 +82,7 @@ def _policy(config: dict[str, Any], rope: dict[str, Any]) -> LlamaPolicy:
         mlp_bias=not qwen and config.get("mlp_bias", False),
         norm_epsilon=config.get("rms_norm_eps", 1e-6),
         rope_theta=(config | rope).get("rope_theta", 10_000.0),
-        max_prompt_tokens=min(LlamaPolicy.max_prompt_tokens, context - reply_tokens),
+        max_prompt_tokens=min(_MOST_PROMPT, context - reply_tokens),
         max_reply_tokens=reply_tokens,
         trainable_layers=min(LlamaPolicy.trainable_layers, config["num_hidden_layers"]),
         **scaling,

@@ -75,6 +75,10 @@ class LlamaPolicy:
     def frozen_layers(self) -> int:
         return self.layers - self.trainable_layers
 
+    @property
+    def usual_max_tokens(self) -> int:
+        return min(self.max_reply_tokens, 512)  # The cache has room for this many in every row.
+
     def init(self, key: Array) -> Params:
         """Random parameters."""
         keys = jax.random.split(key, self.layers + 2)

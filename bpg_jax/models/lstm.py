@@ -149,6 +149,10 @@ class LstmPolicy:
                 "Leave out --trainable_layers."
             )
 
+    @property
+    def usual_max_tokens(self) -> int:
+        return self.max_reply_tokens
+
     def init(self, key: Array) -> Params:
         one = (jnp.zeros(1, jnp.int32), Ragged(jnp.ones(1, jnp.int32), 1, 1))
         network = Network(self).init(key, Batch(*one, *one))["params"]

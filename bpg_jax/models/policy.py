@@ -68,6 +68,10 @@ class Policy(Protocol):
     def max_reply_tokens(self) -> int: ...
 
     @property
+    def usual_max_tokens(self) -> int:
+        """Where sampling cuts a reply, unless told otherwise."""
+
+    @property
     def dtype(self) -> str:
         """The type of matrix products' operands. Their results are always float32."""
 

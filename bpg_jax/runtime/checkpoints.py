@@ -5,6 +5,8 @@ devices and opens on any number of them, and a step may reuse its buffers while 
 """
 
 import contextlib
+import hashlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ from orbax.checkpoint import v1 as ocp
 
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
+from bpg_jax.terminal import log
 
 _KEPT = 2
 
@@ -43,20 +46,31 @@ class Checkpoints:
     def save(self, arrays: Any, progress: dict[str, Any]) -> None:
         self.wait()
         self._number += 1
-        leaves = {"leaves": [np.array(leaf) for leaf in jax.tree.leaves(arrays)]}
+        leaves = [np.array(leaf) for leaf in jax.tree.leaves(arrays)]
+        progress = progress | {"sha256": _digest(leaves, progress)}
         with self._saving():
             self._pending = self._store.save_checkpointables_async(
-                self._number, {"arrays": leaves, "progress": progress}
+                self._number, {"arrays": {"leaves": leaves}, "progress": progress}
             )
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
-        """The latest checkpoint's arrays, in the structure of `like`, and its progress."""
-        if self._store.latest is None:
-            return None
-        with _explained(f"{self._store.directory} cannot be read", "Delete its latest checkpoint"):
-            saved = self._store.load_checkpointables()
-            arrays = jax.tree.unflatten(jax.tree.structure(like), saved["arrays"]["leaves"])
-        return arrays, saved["progress"]
+        """The latest whole checkpoint's arrays, in the structure of `like`, and its progress."""
+        for number in sorted((saved.step for saved in self._store.checkpoints), reverse=True):
+            try:
+                saved = self._store.load_checkpointables(number)
+                leaves, progress = saved["arrays"]["leaves"], saved["progress"]
+                stated = progress.pop("sha256", None)  # The earliest checkpoints have none.
+                if stated in (None, _digest(leaves, progress)):
+                    return jax.tree.unflatten(jax.tree.structure(like), leaves), progress
+            except MemoryError:
+                raise
+            except Exception as error:  # Damage surfaces as many types, from JSON to TensorStore.
+                log.debug("%r", error)
+            log.warning(
+                f"The checkpoint {self._store.directory / str(number)} is damaged, so the run goes "
+                "on from before it."
+            )
+        return None
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -76,9 +90,18 @@ class Checkpoints:
         )
 
 
+def _digest(leaves: list[np.ndarray], progress: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(progress, sort_keys=True).encode())
+    for leaf in leaves:
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
+
+
 @contextlib.contextmanager
 def _explained(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError) as error:  # TensorStore's faults are ValueErrors.
-        raise UserError(f"{what}: {str(error)[:300]}. {remedy}.") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many types.
+        raise UserError(f"{what}: {' '.join(str(error).split())[:200]}. {remedy}.") from error

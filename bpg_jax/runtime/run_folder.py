@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from bpg_jax.runtime.checkpoints import Checkpoints
 from bpg_jax.terminal import log
 
 _LOCK = ".lock"
+_MOST_UNSAVED = 120  # Seconds of work, on one host.
 _POLL_EVERY = 10  # Updates between asking other hosts whether they were told to stop.
 
 
@@ -28,7 +30,8 @@ class RunFolder:
         self._identity = json.loads(json.dumps(identity))
         self._every = every
         self._stores: dict[str, Checkpoints] = {}
-        self._told_to_stop = False
+        self._told_to_stop, self._saved_at = False, time.monotonic()
+        files.refuse_inputs(path)
 
     def finished_result(self) -> dict[str, Any] | None:
         """The result, if this very run has already finished here. Refuses any other work."""
@@ -39,8 +42,10 @@ class RunFolder:
             if any(name != _LOCK and not name.startswith(".partial-") for name in names):
                 raise UserError(f"{self.path} already holds other files. Choose another --out.")
             return None
-        stored = files.read_json(self.path / "run.json")
+        stored = stored_run(self.path) or {}
         if changed := _differences(stored, self._identity):
+            if self._is_barren():
+                return None
             raise UserError(
                 f"{self.path} holds another run, which differs in: {', '.join(changed)}. "
                 "Choose another --out, or delete that folder to start again."
@@ -49,7 +54,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Holds the folder. Meanwhile SIGTERM and Ctrl-C make the run save and stop."""
+        """Holds the folder. Once learning begins, SIGTERM and Ctrl-C make the run save and stop."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked():
             if self.finished_result() is not None:
@@ -57,11 +62,13 @@ class RunFolder:
             devices.any_host(False)  # Every host has looked before one writes.
             if devices.is_leader():
                 files.write_json(self.path / "run.json", self._identity)
-            with contextlib.ExitStack() as self._open, self._catching_signals():
+            with contextlib.ExitStack() as self._open:
                 yield
 
     def restore(self, like: Any, stage: str) -> tuple[Any, dict[str, Any]] | None:
         """Each stage of a run has a folder of checkpoints, and resumes on its own."""
+        if not self._stores:
+            self._open.enter_context(self._catching_signals())
         store = self._open.enter_context(contextlib.closing(Checkpoints(self.path / stage)))
         self._stores[stage] = store
         if (saved := store.restore(like)) is not None:
@@ -73,10 +80,12 @@ class RunFolder:
             return updates // every > when_last_asked // every
 
         may_poll = passed(_POLL_EVERY) or not devices.is_distributed()
-        return passed(self._every) or (may_poll and devices.any_host(self._told_to_stop))
+        is_due = not devices.is_distributed() and time.monotonic() > self._saved_at + _MOST_UNSAVED
+        return passed(self._every) or is_due or (may_poll and devices.any_host(self._told_to_stop))
 
     def checkpoint(self, arrays: Any, progress: dict[str, Any], stage: str) -> None:
         self._stores[stage].save(arrays, progress)
+        self._saved_at = time.monotonic()
         if devices.any_host(self._told_to_stop):
             self._stores[stage].wait()
             raise KeyboardInterrupt(f"Saved in {self.path}. Run the same command to resume.")
@@ -102,6 +111,12 @@ class RunFolder:
             for stage in self._stores:
                 (self.path / stage).rmtree(missing_ok=True)
         devices.any_host(False)
+
+    def _is_barren(self) -> bool:
+        """Whether the run here failed before it saved anything, so that another may replace it."""
+        has_weights = (self.path / "model.json").exists() or (self.path / "weights").exists()
+        saved = (x for stage in self.path.glob("*checkpoints") for x in stage.iterdir())
+        return not has_weights and not any(x.name.isdecimal() for x in saved)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -132,7 +147,32 @@ class RunFolder:
 def stored_run(path: files.PathLike) -> dict[str, Any] | None:
     """What the folder's run.json holds, if it has one."""
     description = files.as_path(path) / "run.json"
-    return files.read_json(description) if description.exists() else None
+    if not description.exists():
+        return None
+    stored = files.read_json(description)
+    parts = (
+        (stored.get(x, {}) for x in ("recipe", "result")) if isinstance(stored, dict) else [None]
+    )
+    if not all(isinstance(x, dict) for x in parts) or not isinstance(stored.get("options"), dict):
+        raise damaged_run(path)
+    return stored
+
+
+def damaged_run(path: files.PathLike) -> UserError:
+    return UserError(f"{path}/run.json is damaged. Restore it, or choose another --out.")
+
+
+@contextlib.contextmanager
+def reading_run(path: files.PathLike) -> Iterator[None]:
+    """For a block that takes apart what run.json holds."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError):
+        raise damaged_run(path) from None
+
+
+def predates_limits(begun: dict[str, Any] | None) -> bool:
+    return begun is not None and "limits" not in begun
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

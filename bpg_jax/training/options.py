@@ -2,19 +2,15 @@
 
 import dataclasses
 
-from bpg_jax.options import Options, option
+from bpg_jax.models.options import Loading
+from bpg_jax.options import option
 
 METHODS = ("bpg", "bpg_nis", "opg", "filtered", "rwr", "topr")
 WITHOUT_RATIOS = ("bpg_nis", "opg")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Shared(Options):
-    dtype: str = option(
-        "float32",
-        "The operands of matrix products. Log-probs, ratios and the optimiser stay float32.",
-        choices=("float32", "bfloat16"),
-    )
+class _Shared(Loading):
     trainable_layers: int | None = option(
         None, "How many of a Hugging Face model's top layers to train; 2 by default.", at_least=1
     )
@@ -23,21 +19,21 @@ class _Shared(Options):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainOptions(_Shared):
-    steps: int = option(2000, "Updates to make.", at_least=1)
-    batch_size: int = option(64, "Replies in a batch, at most.", at_least=1)
-    accumulate: int = option(1, "Batches in an update.", at_least=1)
+    steps: int = option(2000, "Updates to make.", at_least=1, at_most=10_000_000)
+    batch_size: int = option(64, "Replies in a batch, at most.", at_least=1, at_most=65_536)
+    accumulate: int = option(1, "Batches in an update.", at_least=1, at_most=10_000)
     learning_rate: float | None = option(
         None,
         "The peak step size. By default it suits the model's width, or is 3e-4 with --model.",
         above=0,
     )
-    hidden_size: int = option(128, "The width of each LSTM layer.", at_least=1)
-    embed_size: int = option(128, "The width of the embeddings.", at_least=1)
+    hidden_size: int = option(128, "The width of each LSTM layer.", at_least=1, at_most=8192)
+    embed_size: int = option(128, "The width of the embeddings.", at_least=1, at_most=8192)
     attention: bool = option(True, "Let the decoder attend to the prompt.")
     tokenizer: str = option("bpe", "The kind of tokenizer to learn.", choices=("bpe", "word"))
-    vocab_size: int = option(2000, "The most tokens that the tokenizer may have.", at_least=8)
-    max_prompt_tokens: int = option(96, "A longer prompt loses its oldest turns.", at_least=2)
-    max_reply_tokens: int = option(96, "A longer reply is counted and left out.", at_least=2)
+    vocab_size: int = option(
+        2000, "The most tokens that the tokenizer may have.", at_least=8, at_most=1_000_000
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,7 +49,10 @@ class TrainOptions(_Shared):
     )
     epochs: int = option(9, "The most passes over the rated replies.", at_least=1)
     batch_size: int | None = option(
-        None, "Replies in a batch, at most. By default 16 to 64, growing with the data.", at_least=1
+        None,
+        "Replies in a batch, at most. By default 16 to 64, growing with the data.",
+        at_least=1,
+        at_most=65_536,
     )
     accumulate: int = option(
         1, "Batches in an update on the log; 0 makes one update an epoch.", at_least=0

@@ -129,6 +129,8 @@ class Recipe:
     """The first fields are those of `TrainOptions`, with a preset's value for each one unset."""
 
     dtype: str
+    max_prompt_tokens: int | None
+    max_reply_tokens: int | None
     trainable_layers: int | None
     seed: int
     method: str

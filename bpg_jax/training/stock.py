@@ -18,7 +18,7 @@ def stockness(records: Sequence[Record], rarity: np.ndarray) -> np.ndarray:
     Words count by their `rarity`.
     """
     prompts = prompt_numbers(records)
-    texts = [text for r in records for text in (r.completion or "", r.prompt[-1].content)]
+    texts = [text for r in records for text in (r.completion or "", r.last_turn)]
     slots = [sorted(word_slots(text)) for text in texts]
     used = np.array(sorted(set().union(*slots)), int)
     bags = np.zeros((len(texts), len(used)))

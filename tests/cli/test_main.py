@@ -35,6 +35,11 @@ def test_every_export_loads_and_every_command_is_one():
         ("train --model=m --data=a --out=b --method=ppo", "Choose from: bpg"),
         ("pretrain --data=missing.jsonl --out=b", "missing.jsonl"),
         ("pretrain --data=a --out=b --learning_rate=nan", "finite"),
+        ("train --model=m --data=a --out=b --epochs=1 --epochs 2", "given 2 times"),
+        ("sample --model=m --data=a --out=b --overwrite --nooverwrite", "given 2 times"),
+        ("sample --model=m --data=a --out=b --max_tokens=1000000000", "at most"),
+        ("sample --model=m --data=a --out=b --temperature=1e-40", "too small"),
+        ("pretrain --data=a --out=b --hidden_size=100000", "at most"),
         ("chat --model=m extra", "belongs to no flag"),
     ],
 )

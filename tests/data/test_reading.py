@@ -4,8 +4,8 @@ import logging
 import pytest
 
 from bpg_jax import Columns, UserError
-from bpg_jax.data.formats import text as limits
-from bpg_jax.data.formats.messages import MAX_MESSAGES
+from bpg_jax.data.containers import text as limits
+from bpg_jax.data.fields.messages import MAX_MESSAGES
 from bpg_jax.data.reading import read_prompts, read_rated, read_records
 from bpg_jax.data.writing import write_records
 from bpg_jax.terminal import log
@@ -27,7 +27,7 @@ SHAPES = {
     ),
     "a tool call": (
         {"messages": [user("a"), assistant(None, tool_calls=[{}]), assistant("b")]},
-        [("a|", "b", ())],
+        [("a", "", ()), ("a|", "b", ())],
     ),
     "a pair": ({"prompt": "a", "chosen": "good", "rejected": "bad"}, PAIR),
     "a pair that holds its prompt": (
@@ -139,7 +139,7 @@ def test_a_path_that_is_no_data_file_is_named(tmp_path):
     with pytest.raises(UserError, match="is a folder"):
         read_records(tmp_path)
     with pytest.raises(UserError, match="Unpack it"):
-        read_records(text(tmp_path / "r.jsonl.gz", ""))
+        read_records(text(tmp_path / "r.jsonl.zip", ""))
 
 
 @pytest.mark.parametrize(

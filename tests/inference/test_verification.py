@@ -6,7 +6,7 @@ import pytest
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.records import Origin
 from bpg_jax.inference.scoring import encode_for, score_examples
-from bpg_jax.inference.verification import logprob_warnings
+from bpg_jax.inference.verification import verify
 from bpg_jax.models.folder import load_model
 
 
@@ -37,7 +37,7 @@ def log(model, rated_log):
 
 
 def warnings(model, records):
-    return logprob_warnings(model, encode_for(model, records))
+    return verify(model, encode_for(model, records)).warnings
 
 
 def test_true_values_pass_at_each_temperature_and_with_engine_drift(model, log):

@@ -123,7 +123,7 @@ def assert_matches_transformers(model, name, *, max_tokens=12):
     replies = sample_replies(model, [record.prompt for record in RECORDS], greedy, seed=0)
     gaps = []
     for row, record in enumerate(RECORDS):
-        messages = [message._asdict() for message in record.prompt]
+        messages = [message.as_dict() for message in record.prompt]
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert examples.prompts[row].tolist() == prompt
         reply = examples.replies[row].tolist()

@@ -1,1 +1,1 @@
-"""The shapes in which users keep their data, each brought to the same rows."""
+"""The shapes that other programs write, each with an adapter to plain rows."""

@@ -4,35 +4,28 @@ A line holds a request, a response or both, bare or in the batch API's wrapping.
 lines are joined by id, in whatever order they come.
 """
 
-import contextlib
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from bpg_jax.data.formats.layout import ID_NAMES, Layout
-from bpg_jax.data.formats.numbers import to_name
-from bpg_jax.data.formats.text import Row, Rows, nested
+from bpg_jax.data.containers.text import Row, Rows, nested
+from bpg_jax.data.fields.layout import ID_NAMES, Layout
+from bpg_jax.data.fields.messages import MESSAGE_FIELDS
+from bpg_jax.data.fields.numbers import to_name
+from bpg_jax.data.formats import server_settings
+from bpg_jax.data.formats.adapter import Context, without
+from bpg_jax.data.formats.output_items import messages_from
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
 
 _WRAPPING = frozenset(("request", "response", "body", "method", "url", "error"))
-_MARKS = _WRAPPING | {"choices", "output"}
-# Settings that reshape the distribution in ways that cannot be repeated here: their idle values.
-_RESHAPING = {
-    "top_k": (0, -1),
-    "min_p": (0,),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "repetition_penalty": (1,),
-    "logit_bias": ({},),
-    "response_format": ({"type": "text"},),
-}
+MARKS = (*_WRAPPING, "choices", "output")
+_NONE: Row = {}  # Stands for the response to a request that has none.
 _CHOICE_FIELDS = ("index", "message", "text", "logprobs", "token_ids", "prompt_logprobs")
 _TOKEN_ID = re.compile(r"token_id:(\d{1,9})")  # vLLM's return_tokens_as_token_ids.
 
 
 def is_api_line(line: Row) -> bool:
-    if _MARKS.isdisjoint(line) or "completion" in line:
+    if line.keys().isdisjoint(MARKS) or "completion" in line:
         return False
     return bool(_request(line) or _response(line) or _failed(line))
 
@@ -79,16 +72,20 @@ class Exchanges:
         )
         if not (request := _request(line)) or not (ids := self._ids(line)):
             raise UserError(
-                f"{place} is not a request with an id. It needs `messages` or `prompt`, and one of "
+                "this is not a request with an id. It needs `messages` or `prompt`, and one of "
                 f"{', '.join(self._id_fields)} to match its response by."
             )
         first, known = self._requests.setdefault(ids[0], (place, line))
         if _request(known) != request:
-            raise UserError(f"{place} has the id of another request, at {first}. Make ids unique.")
+            raise UserError(f"this has the id of another request, at {first}. Make ids unique.")
 
-    def add(self, place: str, line: Row) -> Rows:
+    def add(self, place: str, line: Row, _: Context) -> Rows:
         """The replies that `line` completes."""
-        if _failed(line):
+        if "completion" in self._layout.named or not is_api_line(line):
+            yield place, line
+        elif line.get("response") is _NONE:
+            yield place, _context(line, self._notes, place) | {"completion": None}
+        elif _failed(line):
             self._notes.skip("where the request failed", place)
             self._answered.update(self._ids(line))
         elif not _response(line):
@@ -98,8 +95,8 @@ class Exchanges:
         else:
             self._early.append((place, line))
 
-    def finish(self) -> Rows:
-        """Responses that came before their requests, and then requests without a response."""
+    def held_back(self) -> Rows:
+        """Responses that came before their requests, now whole, and then unanswered requests."""
         for place, line in self._early:
             if not (whole := self._with_request(line)):
                 raise UserError(
@@ -107,11 +104,10 @@ class Exchanges:
                     f"({', '.join(map(shown, self._ids(line))) or 'it has none'}). Give the file "
                     "that holds its request as --requests_file."
                 )
-            yield from self._replies(place, whole)
+            yield place, whole
         for name, (place, line) in self._requests.items():
             if name not in self._answered:
-                with _shape_of(place):
-                    yield place, _context(line, self._notes, place) | {"completion": None}
+                yield place, without(line, "body") | {"request": _request(line), "response": _NONE}
 
     def _with_request(self, line: Row) -> Row | None:
         if _request(line):
@@ -128,26 +124,22 @@ class Exchanges:
         return None
 
     def _replies(self, place: str, line: Row) -> list[tuple[str, Row]]:
-        request, response = _request(line) or {}, _response(line) or {}
-        rows = []
-        with _shape_of(place):
-            shared = _context(line, self._notes, place)
-            shared |= {"model": response["model"]} if response.get("model") else {}
-            shared |= {"response_id": response["id"]} if response.get("id") else {}
-            if request_id := nested(line, "response.request_id"):
-                shared.setdefault("request_id", request_id)
-            choices = response.get("choices") or [_as_choice(response)]
-            if len(choices) > 1 and self._is_rated(shared):
-                raise UserError(
-                    f"{place} has one rating for several choices. Put one in each choice."
-                )
-            name = next(iter(self._ids(shared)), None)
-            for position, choice in enumerate(choices):
-                index = choice.get("index", position)
-                here = f"{place}, choice {index}" if len(choices) > 1 else place
-                row = shared | _reply(choice, request, self._notes, here)
-                row["sample_id"] = f"{name or place}-{index}" if len(choices) > 1 else name
-                rows.append((here, row))
+        response, rows = _response(line) or {}, []
+        shared = _context(line, self._notes, place)
+        shared |= {"model": response["model"]} if response.get("model") else {}
+        shared |= {"response_id": response["id"]} if response.get("id") else {}
+        if request_id := nested(line, "response.request_id"):
+            shared.setdefault("request_id", request_id)
+        choices = response.get("choices") or [_as_choice(response, place, self._notes)]
+        if len(choices) > 1 and self._is_rated(shared):
+            raise UserError("there is one rating for several choices. Put one in each choice.")
+        name = next(iter(self._ids(shared)), None)
+        for position, choice in enumerate(choices):
+            index = choice.get("index", position)
+            here = f"{place}, choice {index}" if len(choices) > 1 else place
+            row = shared | _reply(choice, line, self._notes, here)
+            row["sample_id"] = f"{name or place}-{index}" if len(choices) > 1 else name
+            rows.append((here, row))
         return rows
 
     def _is_rated(self, row: Row) -> bool:
@@ -158,72 +150,72 @@ class Exchanges:
         return [name for key in self._id_fields if (name := to_name(line.get(key)))]
 
 
-@contextlib.contextmanager
-def _shape_of(place: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        if isinstance(error, UserError):
-            raise
-        raise UserError(
-            f"{place} is not shaped like an OpenAI request and response ({error!r}). "
-            "Mend or remove it."
-        ) from None
-
-
 def _context(line: Row, notes: Notes, place: str) -> Row:
     """The line's own fields, such as a rating, with the prompt and the sampler's settings."""
     request = _request(line) or {}
-    dropped = _MARKS | {"messages", "input", "logprobs"}
-    row = {name: value for name, value in line.items() if name not in dropped}
+    row = without(line, *MARKS, "messages", "input", "logprobs")
     row |= {name: request[name] for name in ("model", "temperature", "top_p") if name in request}
+    if tools := request.get("tools") or request.get("functions"):
+        row["tools"] = tools
     if "input" not in request:
         return row | {"prompt": request.get("messages") or request.get("prompt")}
     items = request["input"]
     items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-    prompt = [item for item in items if "role" in item]
-    if len(prompt) < len(items) or request.get("previous_response_id"):
-        notes.change("the prompt lacks tool calls, or turns that only the server kept", place)
+    prompt = messages_from(items, place, notes)
+    if request.get("previous_response_id"):
+        notes.change("the prompt lacks turns that only the server kept", place)
     if request.get("instructions"):
         prompt.insert(0, {"role": "system", "content": request["instructions"]})
     return row | {"prompt": prompt}
 
 
-def _as_choice(response: Row) -> Row:
+def _as_choice(response: Row, place: str, notes: Notes) -> Row:
     """The Responses API's output, in the shape of a chat completion's choice."""
-    messages = [item for item in response["output"] if item.get("type") == "message"]
-    parts = [part for item in messages for part in item["content"]]
-    texts = [part["text"] if "text" in part else part["refusal"] for part in parts]
+    items, status = response["output"], response.get("status") or "completed"
+    parts = [part for item in items if item.get("type") == "message" for part in item["content"]]
     return {
-        "message": {"content": "\n".join(texts) if texts else None},
+        "message": [{"content": None}, *messages_from(items, place, notes)][-1],
         "logprobs": {"content": [entry for part in parts for entry in part.get("logprobs") or ()]},
-        "finish_reason": "length" if response.get("status") == "incomplete" else "stop",
+        "finish_reason": {"completed": "stop", "incomplete": "length"}.get(status, "error"),
     }
 
 
-def _reply(choice: Row, request: Row, notes: Notes, place: str) -> Row:
+def _reply(choice: Row, line: Row, notes: Notes, place: str) -> Row:
     if "delta" in choice:
-        raise UserError(f"{place} is one chunk of a streamed reply. Log each response whole.")
+        raise UserError("this is one chunk of a streamed reply. Log each response whole.")
     message = choice.get("message") or {"content": choice["text"]}
-    text = message.get("content")
-    if not text and (message.get("tool_calls") or message.get("refusal")):
-        text = message.get("refusal")
-    row = {"completion": text, "finish_reason": choice.get("finish_reason")}
-    row |= {name: value for name, value in choice.items() if name not in _CHOICE_FIELDS}
+    text = message.get("content") or message.get("refusal") or message.get("content")
+    extras = {k: v for k, v in without(message, "role", "content").items() if k in MESSAGE_FIELDS}
+    whole = [{"role": "assistant", "content": text} | extras] if any(extras.values()) else text
+    row = {"completion": whole, "finish_reason": choice.get("finish_reason")}
+    row |= without(choice, *_CHOICE_FIELDS)
     entries = _entries(choice.get("logprobs") or {})
-    spelled = [_TOKEN_ID.fullmatch(entry.get("token") or "") for entry in entries]
-    ids = choice.get("token_ids") or (all(spelled) and [int(each[1]) for each in spelled if each])
-    if ids:
+    if ids := choice.get("token_ids") or _token_ids(entries):
         row["token_ids"] = ids
+    request = _request(line) or {}
+    # A line that is its own request also holds a rating, ids and whatever else was logged.
+    if setting := server_settings.reshaping(request, has_other_fields=bool(_response(request))):
+        row["reshaped_by"] = setting
     if not entries:
         return row
-    if used := [k for k, idle in _RESHAPING.items() if request.get(k) not in (None, *idle)]:
-        notes.change(f"the log-probs were set aside because {used[0]} changed the sampling", place)
+    if setting:
+        notes.change(f"the log-probs were set aside because {setting} changed the sampling", place)
     elif not ids and row["finish_reason"] == "stop" and _spells_only(entries, text):
         notes.change("the log-probs were set aside because the end token has none", place)
+    elif row["finish_reason"] in ("repetition", "error"):
+        notes.change("the log-probs were set aside because the server broke the reply off", place)
     else:
         row["logprobs"] = [entry.get("logprob") for entry in entries]
+        if left := server_settings.left_to_server(request):
+            row["left_to_server"] = left
     return row
+
+
+def _token_ids(entries: list[Row]) -> list[int] | None:
+    """llama.cpp gives each entry an id, and vLLM can spell one in place of the token."""
+    spelled = [_TOKEN_ID.fullmatch(entry.get("token") or "") for entry in entries]
+    ids = [int(x[1]) if x else entry.get("id") for x, entry in zip(spelled, entries, strict=True)]
+    return None if None in ids else ids  # type: ignore[return-value]
 
 
 def _entries(logprobs: Row) -> list[Row]:

@@ -10,7 +10,7 @@ import jinja2
 import jinja2.ext
 import jinja2.sandbox
 
-from bpg_jax.data.records import Prompt
+from bpg_jax.data.records import Message, Prompt
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
 
@@ -25,15 +25,16 @@ class ChatTemplate:
         self.tokens = {k: v for k, v in named.items() if k.endswith("_token") and type(v) is str}
         file = folder / "chat_template.jinja"
         source = file.read_text(encoding="utf-8") if file.exists() else named.get("chat_template")
-        if isinstance(source, list):
-            source = {entry["name"]: entry["template"] for entry in source}.get("default")
-        if not source:
+        listed = {x["name"]: x["template"] for x in source} if isinstance(source, list) else {}
+        if not (source := listed.get("default") if listed else source):
             raise UserError(
                 f"{folder} has no chat template. Use the model's chat or instruct version, "
                 "or put the template that it is served with in chat_template.jinja."
             )
+        self.thinks = "think>" in source
         try:
-            self._template = _environment().from_string(source)
+            self._plain = _environment().from_string(source)
+            self._with_tools = _environment().from_string(listed.get("tool_use", source))
         except (jinja2.TemplateError, RecursionError) as error:
             raise UserError(
                 f"{folder}: the chat template is damaged ({error}). Restore the model's own."
@@ -41,15 +42,18 @@ class ChatTemplate:
 
     def render(self, prompt: Prompt, *, cue: bool = True) -> str:
         """`cue` adds the text that opens the assistant's next turn."""
+        tools = json.loads(prompt[0].tools) if prompt and prompt[0].tools else None
         try:
-            return self._template.render(
-                messages=[message._asdict() for message in prompt],
+            return (self._with_tools if tools else self._plain).render(
+                messages=[message.as_dict() for message in prompt],
                 add_generation_prompt=cue,
-                tools=None,
+                tools=tools,
                 documents=None,
                 **self.tokens,
             )
         except Exception as error:  # A template is a program, and can fail as any can.
+            if not prompt:  # Most cannot open a conversation with the assistant's greeting.
+                return self.render((Message("user", ""),), cue=cue)
             turns = [f"{message.role}: {message.content[:40]}" for message in prompt[:4]]
             raise UserError(
                 f"The chat template in {self._folder} failed on the conversation that begins "

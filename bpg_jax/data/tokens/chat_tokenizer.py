@@ -12,6 +12,8 @@ import tokenizers
 
 from bpg_jax.data.records import Message, Prompt
 from bpg_jax.data.tokens.chat_template import ChatTemplate
+from bpg_jax.data.tokens.reply_form import END_THINK, QUESTION, THINK, ReplyForm
+from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 
@@ -24,11 +26,11 @@ FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
-_EXCHANGE = (Message("user", "Question"), Message("assistant", "Reply"))
+_EXCHANGE = (QUESTION, Message("assistant", "Reply"))
 _MANY_MESSAGES = 32  # A longer conversation is measured from its end, and never encoded whole.
 
 
-class ChatTokenizer:
+class ChatTokenizer(Tokenizer):
     """Gives the ids of transformers' `apply_chat_template`, but keeps users' text as text.
 
     Each special token has an unguessable alias, and only the alias encodes to its id. Swapping
@@ -59,10 +61,13 @@ class ChatTokenizer:
         stops.append(self._backend.token_to_id(self._template.tokens.get("eos_token", "")))
         self._add_aliases(self._special_tokens(stops))
         cue = self._render(_EXCHANGE[:1])
-        before, _, after = self._render(_EXCHANGE, cue=False).rpartition(_EXCHANGE[1].content)
+        before, _, after = self._render(_EXCHANGE, False).rpartition(_EXCHANGE[1].content)
         self._cue_ids = self._encode([cue])[0]
         self._before_reply = cue + " " if before == cue + " " else cue
         self.end_ids = self._end_ids(after, stops)
+        ends = [self._swap(self._backend.id_to_token(i) or "\0") for i in self.end_ids]
+        self._form = ReplyForm(self._render, self._swap, ends, thinks=self._template.thinks)
+        self.keeps_openings = True  # Of a message that is cut. Otherwise only its end is kept.
 
     @classmethod
     def load(cls, folder: Path) -> "ChatTokenizer":
@@ -78,25 +83,36 @@ class ChatTokenizer:
         for name, content in self._files.items():
             (folder / name).write_bytes(content)
 
-    def encode_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[list[int]]:
-        short = [prompt for prompt in dict.fromkeys(prompts) if len(prompt) < _MANY_MESSAGES]
-        encoded = dict(zip(short, self._encode([self._render(p) for p in short]), strict=True))
+    def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
+        short = [
+            p for p in dict.fromkeys(prompts) if _may_fit(p, max_tokens) and len(p) < _MANY_MESSAGES
+        ]
+        whole = self._encode([self._render(prompt) for prompt in short])
+        fitted = {p: Fitted(ids, False) for p, ids in zip(short, whole, strict=True)}
         for prompt in prompts:
-            if prompt not in encoded or len(encoded[prompt]) > max_tokens:
-                encoded[prompt] = self._fit(prompt, max_tokens)
-        return [encoded[prompt] for prompt in prompts]
+            if prompt not in fitted or len(fitted[prompt].ids) > max_tokens:
+                fitted[prompt] = self._fit(prompt, max_tokens)
+        return [fitted[prompt] for prompt in prompts]
 
-    def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
+    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
+        texts = [x if isinstance(x, str) else self._form.written(x) for x in replies]
         # After the cue, because SentencePiece would open a text that stood alone with a space.
-        encoded, start = self._encode([self._before_reply + r for r in replies]), len(self._cue_ids)
+        encoded, start = self._encode([self._before_reply + x for x in texts]), len(self._cue_ids)
         return [
-            ids[start:] if ids[:start] == self._cue_ids else self._encode([reply])[0]
-            for reply, ids in zip(replies, encoded, strict=True)
+            ids[start:] if ids[:start] == self._cue_ids else self._encode([text])[0]
+            for text, ids in zip(texts, encoded, strict=True)
         ]
 
     def decode(self, ids: Sequence[int]) -> str:
         known = [int(i) for i in ids if i < self._known and i not in self.end_ids]
         return self._backend.decode(known, skip_special_tokens=True)
+
+    def spell(self, ids: Sequence[int]) -> str:
+        known = [int(i) for i in ids if i < self._known]
+        return self._backend.decode(known, skip_special_tokens=False)
+
+    def ignores(self) -> frozenset[str]:
+        return self._form.ignored
 
     def _read_backend(self) -> tokenizers.Tokenizer:
         try:
@@ -127,6 +143,7 @@ class ChatTokenizer:
     def _special_tokens(self, stops: list[int | None]) -> dict[int, tokenizers.AddedToken]:
         """Some files forget to mark the tokens that open and close a turn, so those count too."""
         frame = self._template.render((*_EXCHANGE, _EXCHANGE[0]))
+        frame = frame.replace(THINK, "").replace(END_THINK, "")  # Replies spell these themselves.
         return {
             i: token
             for i, token in self._backend.get_added_tokens_decoder().items()
@@ -163,7 +180,7 @@ class ChatTokenizer:
     def _swap(self, text: str) -> str:
         return self._swappable.sub(lambda match: self._swaps[match.group()], text)
 
-    def _render(self, prompt: Prompt, *, cue: bool = True) -> str:
+    def _render(self, prompt: Prompt, cue: bool = True) -> str:
         swapped = tuple(Message(*map(self._swap, message)) for message in prompt)
         return self._swap(self._template.render(swapped, cue=cue))
 
@@ -171,33 +188,47 @@ class ChatTokenizer:
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         return [[self._true_ids.get(i, i) for i in encoding.ids] for encoding in encodings]
 
-    def _fit(self, prompt: Prompt, max_tokens: int) -> list[int]:
+    def _fit(self, prompt: Prompt, max_tokens: int) -> Fitted:
         """Drops the oldest exchanges and then, if need be, cuts the longest remaining messages."""
         system = prompt[:1] if prompt and prompt[0].role == "system" else ()
         turns = prompt[len(system) :]
         # Many templates insist that a conversation opens with the user.
         starts = [0] + [i for i, message in enumerate(turns) if i and message.role == "user"]
 
-        def encode(start: int, characters: int | None = None) -> list[int]:
-            kept = [Message(role, text[:characters]) for role, text in system]
-            for role, text in turns[start:]:
-                kept.append(Message(role, text[-characters:] if characters else text))
-            return self._encode([self._render(tuple(kept))])[0]
+        def encode(start: int, size: int | None = None) -> list[int] | None:
+            """None if it is too long."""
+            kept = [self._shortened(message, size) for message in (*system, *turns[start:])]
+            kept[:1] = [first._replace(tools=prompt[0].tools) for first in kept[:1]]
+            if not _may_fit(kept, max_tokens):
+                return None
+            ids = self._encode([self._render(tuple(kept))])[0]
+            return ids if len(ids) <= max_tokens else None
 
         reach = 1
-        while reach < len(starts) and len(encode(starts[-reach])) <= max_tokens:
+        while reach < len(starts) and encode(starts[-reach]):
             reach *= 2
         starts = starts[-reach:]
-        found = bisect.bisect_left(starts, True, key=lambda i: len(encode(i)) <= max_tokens)
+        found = bisect.bisect_left(starts, True, key=lambda start: bool(encode(start)))
         if found < len(starts):
-            return encode(starts[found])
-        sizes = range(max((len(message.content) for message in prompt), default=0), 0, -1)
-        found = bisect.bisect_left(
-            sizes, True, key=lambda n: len(encode(starts[-1], n)) <= max_tokens
-        )
+            return Fitted(encode(starts[found]) or [], starts[found] > 0)
+        longest = max((len(message.content) for message in prompt), default=0)
+        sizes = range(min(longest, LONGEST_TOKEN * max_tokens), 0, -1)
+        found = bisect.bisect_left(sizes, True, key=lambda size: bool(encode(starts[-1], size)))
         if found < len(sizes):
-            return encode(starts[-1], sizes[found])
+            return Fitted(encode(starts[-1], sizes[found]) or [], True)
         raise UserError(
-            f"The chat template in {self._folder} alone takes more than the {max_tokens} tokens "
-            "that a prompt may have. Use a shorter template or a model with a longer context."
+            f"The chat template in {self._folder}, with any tools, alone takes more than the "
+            f"{max_tokens} tokens that a prompt may have. Raise --max_prompt_tokens."
         )
+
+    def _shortened(self, message: Message, size: int | None) -> Message:
+        """It loses its middle, since a question may come before a pasted text or after it."""
+        text = message.content
+        if size is None or len(text) <= size:
+            return message
+        head = size // 2 if self.keeps_openings else size * (message.role == "system")
+        return message._replace(content=text[:head] + text[len(text) - size + head :])
+
+
+def _may_fit(prompt: Sequence[Message], max_tokens: int) -> bool:
+    return sum(len(message.content) for message in prompt) <= LONGEST_TOKEN * max_tokens

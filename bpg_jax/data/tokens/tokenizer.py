@@ -1,33 +1,42 @@
 """What the rest of the package needs from a tokenizer."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from bpg_jax.data.records import Prompt
+from bpg_jax.data.records import Message, Prompt
 from bpg_jax.files import Path
+
+LONGEST_TOKEN = 64  # Characters, on average. Text past this many a token need not be encoded.
+
+
+class Fitted(NamedTuple):
+    ids: list[int]
+    was_cut: bool
 
 
 class Tokenizer(Protocol):
     """Text to ids and back. Users' text never becomes a special token, whatever it spells."""
 
-    @property
-    def fingerprint(self) -> str:
-        """Equal for two tokenizers only if an id means the same to both."""
+    fingerprint: str  # Equal for two tokenizers only if an id means the same to both.
+    vocab_size: int
+    end_ids: tuple[int, ...]  # They end a reply. The first is the one added to a finished text.
 
-    @property
-    def vocab_size(self) -> int: ...
-
-    @property
-    def end_ids(self) -> tuple[int, ...]:
-        """The tokens that end a reply. The first is the one added to a finished text."""
-
-    def encode_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[list[int]]:
+    def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
         """Ids that end with the cue for a reply. A long prompt loses its oldest turns."""
 
-    def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
-        """Ids without an end token."""
+    def encode_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[list[int]]:
+        return [fitted.ids for fitted in self.fit_prompts(prompts, max_tokens)]
+
+    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
+        """Ids without an end token: of a text as it is, or of a message as the model writes one."""
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text, without special tokens."""
+
+    def spell(self, ids: Sequence[int]) -> str:
+        """The text, with them."""
+
+    def ignores(self) -> frozenset[str]:
+        """Those of "tools", "tool_calls" and "reasoning_content" that it has no form for."""
 
     def save(self, folder: Path) -> None: ...

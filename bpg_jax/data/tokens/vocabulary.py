@@ -8,7 +8,8 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from bpg_jax.data.records import Prompt
+from bpg_jax.data.records import Message, Prompt
+from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
 
@@ -16,7 +17,7 @@ _UNKNOWN, _END = "<unknown word>", "<end turn>"  # With a space, no word can spe
 _ROLES = {role: f"<{role} turn>" for role in ("system", "user", "assistant", "tool")}
 
 
-class Vocabulary:
+class Vocabulary(Tokenizer):
     def __init__(self, definition: str) -> None:
         self._definition = definition
         self._backend = tokenizers.Tokenizer.from_str(definition)
@@ -62,24 +63,31 @@ class Vocabulary:
     def save(self, folder: Path) -> None:
         (folder / "tokenizer.json").write_text(self._definition, encoding="utf-8")
 
-    def encode_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[list[int]]:
+    def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
         encode = functools.cache(self._encode)  # A turn recurs in each later prompt.
-        encoded = []
+        encoded, most = [], LONGEST_TOKEN * max_tokens
         for prompt in prompts:
-            ids = [self._markers["assistant"]]
+            ids, was_cut = [self._markers["assistant"]], False
             for message in reversed(prompt):
-                turn = [self._markers[message.role], *encode(message.content)]
+                turn = [self._markers[message.role], *encode(message.text[-most:])]
+                was_cut |= len(message.text) > most or len(turn) + len(ids) > max_tokens
                 if len(ids) > 1 and len(turn) + len(ids) > max_tokens:
                     break
                 ids = turn + ids
-            encoded.append(ids[-max_tokens:])
+            encoded.append(Fitted(ids[-max_tokens:], was_cut))
         return encoded
 
-    def encode_replies(self, replies: Sequence[str]) -> list[list[int]]:
-        return [self._encode(reply) for reply in replies]
+    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
+        return [self._encode(x if isinstance(x, str) else x.text) for x in replies]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids)).removeprefix(" ")
+
+    def spell(self, ids: Sequence[int]) -> str:
+        return self._backend.decode(list(map(int, ids)), skip_special_tokens=False)
+
+    def ignores(self) -> frozenset[str]:
+        return frozenset(("tools", "reasoning_content"))
 
     def _encode(self, text: str) -> list[int]:
         return self._backend.encode(text).ids

@@ -12,6 +12,8 @@ from bpg_jax.data.records import RATING_FIELDS, Prompt, Record
 from bpg_jax.errors import UserError
 from bpg_jax.options import Options, option
 
+CUT_MARK = " [cut off]"  # After a reply that a length limit ended.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Scale(Options):
@@ -29,11 +31,11 @@ class Scale(Options):
     def __str__(self) -> str:
         return f"from {self.worst:g} (worst) to {self.best:g} (best)"
 
-    def check(self, record: Record) -> None:
-        for rating in record.ratings:
+    def check(self, ratings: Iterable[float], place: str) -> None:
+        for rating in ratings:
             if rating not in self:
                 raise UserError(
-                    f"{record.place}: the rating {rating:g} is not on the scale {self}. Correct "
+                    f"{place}: the rating {rating:g} is not on the scale {self}. Correct "
                     "it, or give this round's scale with --worst and --best."
                 )
 
@@ -46,6 +48,14 @@ class Item(NamedTuple):
     reply: str
     records: list[Record]
 
+    @property
+    def is_cut(self) -> bool:
+        return not all(record.finished for record in self.records)
+
+    @property
+    def shown(self) -> str:
+        return self.reply + CUT_MARK * self.is_cut
+
 
 class Answer(NamedTuple):
     rating: float
@@ -57,7 +67,19 @@ def item_key(record: Record) -> str:
 
     The conversation counts, because statistics take two conversations' ratings as independent.
     """
-    text = json.dumps([record.conversation, record.prompt, record.completion])
+    extras = [[m.extras, m.tools] for m in (*record.prompt, record.reply) if m.extras or m.tools]
+    return _key(record, record.prompt, *extras)
+
+
+def former_keys(record: Record) -> set[str]:
+    """In a sheet from before tool calls and `system` columns were read."""
+    has_system = record.prompt and record.prompt[0].role == "system"
+    return {_key(record, record.prompt), _key(record, record.prompt[bool(has_system) :])}
+
+
+def _key(record: Record, prompt: Prompt, *more: object) -> str:
+    said = [(message.role, message.content) for message in prompt]
+    text = json.dumps([record.conversation, said, record.completion, *more])
     return "item-" + hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
@@ -66,7 +88,7 @@ def shuffled_items(records: Iterable[Record], seed: int) -> list[Item]:
     prompts: dict[tuple[str | None, Prompt], dict[str, Item]] = {}
     for record in records:
         key, rivals = item_key(record), prompts.setdefault((record.conversation, record.prompt), {})
-        item = rivals.setdefault(key, Item(key, record.prompt, record.completion or "", []))
+        item = rivals.setdefault(key, Item(key, record.prompt, record.reply.text, []))
         item.records.append(record)
     generator = np.random.default_rng(seed)
 
@@ -88,4 +110,4 @@ def rated_row(record: Record, answers: Sequence[Answer]) -> dict[str, Any]:
 
 def transcript(prompt: Prompt) -> str:
     """A turn's later lines are indented, so that none can pass for another speaker's."""
-    return "\n".join(f"{role}: " + text.replace("\n", "\n    ") for role, text in prompt)
+    return "\n".join(f"{m.role}: " + m.text.replace("\n", "\n    ") for m in prompt)

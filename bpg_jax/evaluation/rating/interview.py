@@ -5,10 +5,10 @@ import sys
 from collections.abc import Collection, Sequence
 
 from bpg_jax import files
-from bpg_jax.data.formats.numbers import folded, to_number
+from bpg_jax.data.fields.numbers import folded, to_number
 from bpg_jax.data.records import Message
 from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, rated_row, transcript
-from bpg_jax.terminal import printable
+from bpg_jax.terminal import printable, taking_ctrl_c
 
 
 def interview(
@@ -21,10 +21,11 @@ def interview(
             continue
         _say(f"\n--- {number} of {len(items)} ---\n")
         _say("(the same prompt)" if item.prompt == previous else transcript(item.prompt))
-        _say("\n\n" + transcript((Message("REPLY", item.reply or "(empty)"),)) + "\n\n")
+        _say("\n\n" + transcript((Message("REPLY", item.shown or "(empty)"),)) + "\n\n")
         previous = item.prompt
         try:
-            rating = _ask(scale)
+            with taking_ctrl_c():
+                rating = _ask(scale)
         except (EOFError, KeyboardInterrupt):
             _say("\n")
             return

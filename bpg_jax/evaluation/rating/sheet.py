@@ -1,5 +1,6 @@
 """The sheet that raters fill in. Only its item keys and ratings are taken back from it."""
 
+import contextlib
 import csv
 import io
 import re
@@ -7,11 +8,15 @@ from collections.abc import Iterator, Sequence
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.notes import shown
-from bpg_jax.data.reading import read_records
+from bpg_jax.data.containers.opening import open_tables
+from bpg_jax.data.containers.text import Row
+from bpg_jax.data.fields.layout import Layout
+from bpg_jax.data.fields.numbers import RatingParser, folded, to_name
+from bpg_jax.data.fields.rows import take_ratings
+from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, transcript
-from bpg_jax.terminal import printable
+from bpg_jax.evaluation.rating.blind import CUT_MARK, Answer, Item, Scale, former_keys, transcript
+from bpg_jax.terminal import log, printable
 
 SUFFIXES = (".xlsx", ".csv", ".tsv")
 MAX_CELL = 32_000  # Excel's limit is 32,767 UTF-16 units.
@@ -34,7 +39,7 @@ def write_sheet(path: files.Path, items: Sequence[Item], scale: Scale) -> None:
 
 
 def _row(item: Item, scale: Scale) -> list[str]:
-    prompt, reply = _visible(transcript(item.prompt)), _visible(item.reply)
+    prompt, reply = _visible(transcript(item.prompt)), _visible(item.shown)
     if len(reply.encode("utf-16")) // 2 > MAX_CELL:
         raise UserError(
             f"{item.records[0].place}: the reply is over a cell's limit of {MAX_CELL:,} "
@@ -93,42 +98,84 @@ def _workbook(rows: list[list[str]], scale: Scale) -> bytes:
 
 
 def read_sheet(
-    path: files.PathLike, items: Sequence[Item], scale: Scale, *, encoding: str, words: str | None
+    path: files.PathLike, items: Sequence[Item], scale: Scale, columns: Columns
 ) -> Iterator[tuple[str, Answer]]:
-    """Each rated row's item key and answer. Rows may have been sorted, removed or left blank."""
-    columns = Columns(
-        completion_column="reply", conversation_column="item", encoding=encoding, rating_words=words
-    )
-    try:
-        rows = read_records(path, columns)
-    except UserError as error:
-        message = str(error).replace("--encoding", "--sheet_encoding")
-        raise UserError(
-            re.sub(r"Name the right one with --\w+", "Restore the header", message)
-        ) from None
-    if not any(row.ratings for row in rows):
-        raise UserError(f"{path} has no ratings. Fill in its `rating` column, and save it.")
-    replies = {item.key: _gist(item.reply) for item in items}
-    known = set(replies.values()) - {""}
-    for row in rows:
-        if not row.ratings:
-            continue
-        if (key := row.conversation) is None or key not in replies:
+    """Each rated row's item key and answer. Rows may have been sorted, removed or left blank.
+
+    Of `columns`, the encoding, the worksheet and the rating words apply.
+    """
+    by_key = {key: item for item in items for key in former_keys(item.records[0])}
+    by_key |= {item.key: item for item in items}
+    firsts: dict[tuple[str, str], str] = {}
+    for place, row, answer in _answers(path, scale, columns):
+        if (item := by_key.get(key := to_name(row["conversation_id"]) or "")) is None:
             raise UserError(
-                f"{row.place}: the item {shown(key or '')} is not among the replies in --data. "
+                f"{place}: the item {shown(key)} is not among the replies in --data. "
                 "Give the same --data files as when the sheet was written, and leave its `item` "
                 "column as it was."
             )
-        if (gist := _gist(row.completion or "")) != replies[key] and gist in known:
+        if not _is_unchanged(cell := f"{row['completion'] or ''}", item):
+            if any(_gist(cell) == _gist(other.reply) for other in items):
+                raise UserError(
+                    f"{place}: the reply belongs to another item, as when some columns are sorted "
+                    "without the rest. Undo that, or fill in a new sheet."
+                )
             raise UserError(
-                f"{row.place}: the reply belongs to another item, as when some columns are sorted "
-                "without the rest. Undo that, or fill in a new sheet."
+                f"{place}: the reply was rewritten, so its rating may not be of the original, "
+                f"{shown(item.reply)}. Restore the text, or clear the rating."
             )
-        scale.check(row)
-        raters = row.raters or [None] * len(row.ratings)
-        yield from ((key, Answer(*answer)) for answer in zip(row.ratings, raters, strict=True))
+        if (first := firsts.setdefault((item.key, folded(answer.rater or "")), place)) != place:
+            raise UserError(
+                f"{place} rates the same item as {first}. Remove one, or, if two people rated it, "
+                "name each in the `rater` column."
+            )
+        scale.check([answer.rating], place)
+        yield item.key, answer
+    if not firsts:
+        raise UserError(f"{path} has no ratings. Fill in its `rating` column, and save it.")
+
+
+def _answers(
+    path: files.PathLike, scale: Scale, columns: Columns
+) -> Iterator[tuple[str, Row, Answer]]:
+    kept = {name: getattr(columns, name) for name in ("encoding", "worksheet")}
+    layout = Layout(Columns(completion_column="reply", conversation_column="item", **kept))
+    parse, notes = RatingParser(columns.rating_words, scale=(scale.worst, scale.best)), Notes()
+    with contextlib.ExitStack() as stack:
+        try:
+            [table] = open_tables(path, layout, stack)
+            rows = [(place, layout.unfold(row)[0][1]) for place, row in table.rows(notes)]
+        except UserError as error:
+            raise UserError(str(error).replace("--encoding", "--sheet_encoding")) from None
+    parse.decimal_comma = table.decimal_comma
+    for warning in notes.warnings():
+        log.warning("%s", warning)
+    for place, row in rows:
+        for name in ("conversation_id", "completion", "rating"):
+            if name not in row:
+                raise UserError(f"{path} has no {layout.wanted[name]!r}. Restore the header.")
+        try:
+            ratings, raters = take_ratings(row, parse)
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        if ratings:
+            yield place, row, Answer(ratings[0], next(iter(raters), None))
+
+
+def _is_unchanged(cell: str, item: Item) -> bool:
+    """Spreadsheets may reformat numbers, and write "?" for what their encoding lacks."""
+    found = _gist(cell)
+    if not found or not any(char.isalpha() for char in item.reply):
+        return not any(char.isalpha() for char in found) or bool(re.search(r"\d", found))
+    for wanted in map(_gist, (item.reply, item.records[0].completion or "")):
+        is_lossy = "?" in cell and found.encode("ascii", "ignore") == wanted.encode(
+            "ascii", "ignore"
+        )
+        if found == wanted or is_lossy:
+            return True
+    return False
 
 
 def _gist(text: str) -> str:
-    """The letters, which outlast a spreadsheet's reformatting. A lossy encoding leaves a "?"."""
-    return "".join(char for char in _visible(text) if char.isalpha() or char == "?")
+    plain = _visible(text).strip().removesuffix(CUT_MARK.strip()).casefold()
+    return "".join(char for char in plain if char.isalnum())

@@ -90,5 +90,5 @@ def _mark_changes(
 def _last_turns(prompt: Prompt) -> list[tuple[str, str]]:
     return [
         (role, text if len(text) <= SHOWN_CHARACTERS else "…" + text[-SHOWN_CHARACTERS:])
-        for role, text in prompt[-SHOWN_TURNS:]
+        for role, text in ((message.role, message.text) for message in prompt[-SHOWN_TURNS:])
     ]

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpg_jax.data.examples import Examples, has_own_ids
-from bpg_jax.data.grouping import prompt_key
+from bpg_jax.data.grouping import were_seen
 from bpg_jax.data.records import Record
 from bpg_jax.inference.behaviour import logged_sources, scoring_temperature
 from bpg_jax.inference.scoring import encode_for, score_examples
-from bpg_jax.inference.verification import logprob_warnings
+from bpg_jax.inference.verification import verify
 from bpg_jax.models.policy import Model
 
 
@@ -20,7 +20,7 @@ class Unusable(enum.Enum):
     """Why a reply is left out: words that follow "3 replies", and the remedy."""
 
     SEEN = (
-        "to prompts that a model was trained or selected on",
+        "in conversations that a model was trained or selected on",
         "Keep some conversations out of training, or rate replies in new ones.",
     )
     GREEDY = (
@@ -30,6 +30,10 @@ class Unusable(enum.Enum):
     TOP_P = (
         "cut by top-p, which hides what unlikely replies would have earned",
         "Log replies sampled with a top-p of 1.",
+    )
+    RESHAPED = (
+        "drawn with a penalty, a top-k or another setting that changes their probability",
+        "Log replies sampled with a temperature and no other setting.",
     )
     UNKNOWN = (
         "whose probability under the bot that wrote them is unknown",
@@ -42,7 +46,7 @@ class Unusable(enum.Enum):
     )
     TOO_LONG = (
         "longer than a model's limit",
-        "Use logs whose replies were cut at the models' limit.",
+        "Raise --max_reply_tokens.",
     )
 
 
@@ -54,6 +58,8 @@ class Evidence:
     left_out: collections.Counter[Unusable]
     rescored: int  # Replies whose q was computed here, not logged.
     doubts: list[str]  # Signs that the logged log-probs are not what the log says.
+    remarks: list[str]
+    examples: Examples  # As the baseline reads the records.
 
 
 def gather(
@@ -73,14 +79,16 @@ def gather(
     too_long = {id(record) for examples in encoded.values() for record in examples.too_long}
     examples = encoded[baseline.name]
     replies = dict(zip(map(id, examples.records), examples.replies, strict=True))
-    sources = dict(zip(map(id, examples.records), logged_sources(examples, baseline), strict=True))
+    # Log-probs that the named writer shows to be wrong are recomputed by it.
+    checked = verify(writer, examples).examples if writer else examples
+    sources = dict(zip(map(id, examples.records), logged_sources(checked, baseline), strict=True))
     left_out: collections.Counter[Unusable] = collections.Counter()
     writers: dict[int, str | None] = {}  # Row -> the model that gives q, or None if the log does.
-    for row, record in enumerate(records):
+    for row, (record, was_seen) in enumerate(zip(records, were_seen(records, seen), strict=True)):
         author = writer or models.get(record.origin.model or "")
         reply = None if id(record) in too_long else replies[id(record)]
         logged = reply is not None and _is_own(record) and sources[id(record)] is not None
-        if why := _unusable(record, reply, baseline, seen, logged, author is not None):
+        if why := _unusable(record, reply, baseline, was_seen, logged, author is not None):
             left_out[why] += 1
         else:
             writers[row] = author.name if author and not logged else None
@@ -96,8 +104,9 @@ def gather(
     rescored = sum(name is not None for name in writers.values())
     new, old = scores[candidate.name] - q, scores[baseline.name] - q
     trusted = [records[row] for row, name in writers.items() if name is None]
-    doubts = logprob_warnings(baseline, _only(examples, trusted))
-    return Evidence(list(writers), new, old, left_out, rescored, doubts)
+    others = [model for model in models.values() if model.name != baseline.name]
+    _, doubts, remarks = verify(baseline, _only(examples, trusted), others)
+    return Evidence(list(writers), new, old, left_out, rescored, doubts, remarks, examples)
 
 
 def _is_own(record: Record) -> bool:
@@ -109,13 +118,15 @@ def _unusable(
     record: Record,
     reply: np.ndarray | None,
     model: Model,
-    seen: frozenset[str],
+    was_seen: bool,
     logged: bool,
     has_author: bool,
 ) -> Unusable | None:
     origin = record.origin
-    if prompt_key(record.prompt) in seen:
+    if was_seen:
         return Unusable.SEEN
+    if origin.reshaped_by and origin.temperature != 0:
+        return Unusable.RESHAPED
     if origin.cut:
         return Unusable.GREEDY if origin.temperature == 0 else Unusable.TOP_P
     if not has_author and (not record.logprobs or not _is_own(record)):

@@ -89,8 +89,8 @@ def estimate_difference(
         down = new.unseen * (new.rating - worst) + old.unseen * (best - old.rating)
         up = new.unseen * (best - new.rating) + old.unseen * (old.rating - worst)
         interval = (
-            float(difference + stretch * min(low, 0) - down),
-            float(difference + stretch * max(high, 0) + up),
+            float(max(difference + stretch * min(low, 0) - down, worst - best)),
+            float(min(difference + stretch * max(high, 0) + up, best - worst)),
         )
     objections = _objections({"candidate": new, "baseline": old}, conversations, ratings)
     return Estimate(

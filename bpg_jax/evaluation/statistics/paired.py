@@ -69,7 +69,8 @@ def paired_comparison(
     # A few long conversations count for fewer than their number.
     student = stats.t(max(pairs**2 / np.square(sizes).sum() - 1, 1))
     margin = float(student.ppf((1 + LEVEL) / 2)) * error
-    interval = (mean - margin, mean + margin)
+    span = float(np.ptp([baseline, candidate]))  # No difference can be larger.
+    interval = (max(mean - margin, -span), min(mean + margin, span))
     return dataclasses.replace(
         result,
         verdict=verdict_of(interval) if differing >= MIN_DIFFERING else "inconclusive",

@@ -41,7 +41,9 @@ def test_a_vllm_exchange_gives_everything_that_training_needs(tmp_path):
     record, warnings = one(tmp_path, request("a", temperature=0.6, top_k=-1), answered)
     assert brief([record]) == [("a", "Hi", ())]
     assert (record.token_ids, record.logprobs, record.finished) == ((9, 2), (-0.5, -0.5), True)
-    assert record.origin == Origin(model="bot", temperature=0.6)
+    assert record.origin == Origin(
+        model="bot", temperature=0.6, left_to_server=("top_p", "min_p", "repetition_penalty")
+    )
     assert not warnings
     write_records(tmp_path / "out.jsonl", [record.fields])
     assert read_records(tmp_path / "out.jsonl") == [record]

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from bpg_jax import UserError
-from bpg_jax.data.formats import tables
+from bpg_jax.data.containers import limits
 from tests.data.data_files import assistant, brief, read, text, user
 
 HEADER = ["prompt", "completion", "rating"]
@@ -124,8 +124,9 @@ def test_two_sheets_with_the_columns_need_a_choice(tmp_path):
 
 
 def test_a_workbook_that_unzips_too_large_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_WORKBOOK", 1000)
-    with pytest.raises(UserError, match="unzips to over 1,000 bytes"):
+    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 1000)
+    monkeypatch.setattr(limits, "MAX_EXPANSION", 1)
+    with pytest.raises(UserError, match="unpacks to over 1,000 bytes"):
         read(workbook(tmp_path / "r.xlsx", Data=[HEADER, *ROWS]))
 
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.formats.numbers import folded
-from bpg_jax.data.formats.text import Row
+from bpg_jax.data.containers.limits import MAX_COLUMNS
+from bpg_jax.data.containers.text import Row
+from bpg_jax.data.fields.numbers import folded
 from bpg_jax.data.notes import shown
 from bpg_jax.errors import UserError
-
-MAX_COLUMNS = 2_000
 
 # Standard name -> the field of `Columns` that says where it is.
 FLAGS = {
@@ -21,18 +20,32 @@ FLAGS = {
     "rater": "rater_column",
     "conversation_id": "conversation_column",
     "id": "id_column",
+    "system": "system_column",
+    "model": "model_column",
 }
 ID_NAMES = ("sample_id", "response_id", "custom_id", "request_id", "id")
 _OTHER_NAMES = (
-    *("messages", "ratings", "raters", "label", "chosen", "rejected", "token_ids", "logprobs"),
-    *("finish_reason", "model", "tokenizer", "temperature", "top_p", "scored_by", *ID_NAMES),
-    "AssignmentStatus",
+    *("messages", "ratings", "raters", "label", "token_ids", "logprobs", "finish_reason", "tools"),
+    *("tokenizer", "temperature", "top_p", "scored_by", "left_to_server", *ID_NAMES),
+    *("chosen", "rejected", "response_a", "response_b", "winner"),
+    *("conversations", "instruction", "input", "output", "history"),
 )
+# Other programs' names, which serve where a file has neither the standard one nor a rival.
+_ALIASES = {
+    "workerid": "rater",  # Mechanical Turk and CrowdFlower
+    "ktotag": "label",  # LLaMA-Factory
+    "userquery": "prompt",  # Dify
+    "airesponse": "completion",
+    "feedbackrating": "rating",
+    "systemprompt": "system",
+    "systemmessage": "system",
+}
 # Fields that would be read in place of a column that the user named.
 _RIVALS = {"rating": ("ratings", "label"), "rater": ("raters",)}
 
 
-def _spelling(name: str) -> str:
+@functools.lru_cache(maxsize=4096)
+def spelling(name: str) -> str:
     """Alike for "Worker ID", "worker_id" and "WorkerId"."""
     return folded(name).replace(" ", "").replace("-", "")
 
@@ -47,25 +60,28 @@ class Layout:
     """Names match whatever their case and spacing, and an exact match wins."""
 
     def __init__(self, columns: Columns) -> None:
-        self.wanted = {name: getattr(columns, flag) for name, flag in FLAGS.items()}
+        self.columns = columns
+        self.wanted = {name: getattr(columns, flag) or name for name, flag in FLAGS.items()}
         # The ids that ratings may be joined by, the most telling first. A known one keeps its name.
         self.ids: tuple[str, ...] = ID_NAMES
         if columns.id_column != "id":
-            known = [name for name in ID_NAMES if _spelling(name) == _spelling(columns.id_column)]
+            known = [name for name in ID_NAMES if spelling(name) == spelling(columns.id_column)]
             self.ids = tuple(known) or ("id",)
             self.wanted["id"] = "id" if known else columns.id_column
         self.named = [name for name, column in self.wanted.items() if column != name]
+        self.named += ["system"] * (columns.system_column == "system")
         self.found: set[str] = set()  # The standard names that some row has supplied.
         self._patterns = {
-            name: re.compile(r"(\d{1,9})".join(map(re.escape, _spelling(column).split("{i}"))))
+            name: re.compile(r"(\d{1,9})".join(map(re.escape, spelling(column).split("{i}"))))
             for name, column in ({name: name for name in _OTHER_NAMES} | self.wanted).items()
         }
         self._items = functools.lru_cache(maxsize=256)(self._plan)
 
     def recognised(self, header: Iterable[str]) -> set[str]:
         """The standard names that `header` supplies."""
-        cells = set(map(_spelling, header))
-        return {name for name, form in self._patterns.items() if any(map(form.fullmatch, cells))}
+        cells = set(map(spelling, header))
+        names = {name for name, form in self._patterns.items() if any(map(form.fullmatch, cells))}
+        return names | {_ALIASES[cell] for cell in cells & _ALIASES.keys()}.difference(self.named)
 
     def unfold(self, row: Row) -> list[tuple[str, Row]]:
         """Each item's number ("" in an ordinary row) and fields. Unused slots are left out."""
@@ -87,9 +103,7 @@ class Layout:
         taken = {column for columns in matches.values() for column in columns.values()}
         displaced = {*self.named, *(r for name in self.named for r in _RIVALS.get(name, ()))}
         rest = {
-            column: f"original_{column}"
-            if _spelling(column) in map(_spelling, displaced)
-            else column
+            column: f"original_{column}" if spelling(column) in map(spelling, displaced) else column
             for column in header
             if column not in taken
         }
@@ -110,7 +124,7 @@ class Layout:
 
     def _match(self, header: tuple[str, ...]) -> dict[str, dict[str, str]]:
         """Standard name -> item number -> column. Columns that the user named choose first."""
-        free = {column: _spelling(column) for column in header}
+        free = {column: spelling(column) for column in header}
         hidden = {rival for name in self.named for rival in _RIVALS.get(name, ())}
         matches: dict[str, dict[str, str]] = {}
         for name in dict.fromkeys([*self.named, *self._patterns]):
@@ -124,10 +138,10 @@ class Layout:
                             "Rename one."
                         )
                     del free[column]
-        if not {"rater", "raters"} & {*matches, *self.named}:
-            for column, text in free.items():
-                if text == "workerid":  # Mechanical Turk's and CrowdFlower's name.
-                    matches["rater"] = {"": column}
+        for column, text in free.items():
+            alias = _ALIASES.get(text, "")
+            if alias and {alias, *_RIVALS.get(alias, ())}.isdisjoint([*matches, *self.named]):
+                matches[alias] = {"": column}
         return matches
 
     def missing(self, name: str, header: Iterable[str]) -> str:

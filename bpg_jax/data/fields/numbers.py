@@ -1,5 +1,6 @@
 """Numbers, ids and ratings as people and spreadsheets spell them."""
 
+import math
 import re
 import unicodedata
 from typing import Any
@@ -30,7 +31,9 @@ def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
         return value
     if isinstance(value, bool) or not isinstance(value, (int, str)):
         return None
-    if not _NUMBER.fullmatch(text := folded(str(value))):
+    if isinstance(value, int):
+        return float(value) if abs(value) < 1e300 else math.inf
+    if not _NUMBER.fullmatch(text := folded(value)):
         return None
     if not decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text):
         raise UserError(
@@ -38,6 +41,10 @@ def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
             f"Write {text.replace(',', '.')} or {text.replace(',', '')}."
         )
     return float(text.replace(",", "."))
+
+
+def looks_like_rating(text: str) -> bool:
+    return (word := folded(text)) in _THUMBS or bool(_NUMBER.fullmatch(word))
 
 
 def to_name(value: Any) -> str | None:
@@ -50,11 +57,11 @@ def to_name(value: Any) -> str | None:
 
 
 class RatingParser:
-    """Turns one file's ratings into numbers."""
+    """Turns ratings into numbers, and sees that all are on one scale."""
 
-    def __init__(self, words: str | None = None, *, decimal_comma: bool = False) -> None:
+    def __init__(self, words: str | None = None, *, scale: tuple[float, float] = (0, 1)) -> None:
         self._words = dict(map(_word_and_number, words.split(","))) if words else {}
-        self._decimal_comma = decimal_comma
+        self.decimal_comma, self._scale = False, scale
         self._thumb: Any = None  # The last thumb seen, and the last number off their 0-1 scale.
         self._off_scale: float | None = None
 
@@ -71,7 +78,7 @@ class RatingParser:
                 self._thumb = value
                 self._refuse_mixed_scales()
                 return _THUMBS[word]
-        number = to_number(value, decimal_comma=self._decimal_comma)
+        number = to_number(value, decimal_comma=self.decimal_comma)
         if number is None:
             raise UserError(
                 f"the rating {shown(value)} is not a number. Correct it, check --rating_column, or "
@@ -88,6 +95,11 @@ class RatingParser:
         return number
 
     def _refuse_mixed_scales(self) -> None:
+        if self._thumb is not None and self._scale != (0, 1):
+            raise UserError(
+                f"the rating {shown(self._thumb)} could mean any number from {self._scale[0]:g} to "
+                f"{self._scale[1]:g}. Write one, or say --rating_words='{self._thumb}=NUMBER'."
+            )
         if self._thumb is not None and self._off_scale is not None:
             raise UserError(
                 f"the ratings mix {shown(self._thumb)} with numbers such as {self._off_scale:g}. "

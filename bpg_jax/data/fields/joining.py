@@ -3,14 +3,23 @@
 import dataclasses
 from collections.abc import Iterator
 
-from bpg_jax.data.formats.layout import ID_NAMES, Layout
-from bpg_jax.data.formats.numbers import RatingParser, to_name
-from bpg_jax.data.formats.rows import take_ratings
-from bpg_jax.data.formats.text import Row, Rows
+from bpg_jax.data.containers.text import Row, Rows
+from bpg_jax.data.fields.layout import ID_NAMES, Layout
+from bpg_jax.data.fields.numbers import RatingParser, to_name
+from bpg_jax.data.fields.rows import take_ratings
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.data.records import RATING_FIELDS
 from bpg_jax.errors import UserError
 
+_REPLY_TEXTS = (
+    "prompt",
+    "completion",
+    "messages",
+    "conversations",
+    "instruction",
+    "input",
+    "output",
+)
 UNMATCHED = "of ratings whose id matches no reply"
 
 
@@ -63,7 +72,7 @@ class RatingsById:
     def attach(self, row: Row, place: str, parse: RatingParser) -> None:
         """Adds to `row` the ratings that name it."""
         for name, given in self._naming(row):
-            reply = hash(repr([row.get(k) for k in ("prompt", "completion", "messages")]))
+            reply = hash(repr([row.get(k) for k in _REPLY_TEXTS]))
             if given.taken_by is not None:
                 if given.taken_by[0] == reply:
                     continue

@@ -1,38 +1,73 @@
 """The one place where a row, from whatever format, becomes a Record."""
 
+import dataclasses
 from typing import Any
 
-from bpg_jax.data.formats.messages import has_text, to_messages, to_text
-from bpg_jax.data.formats.numbers import RatingParser, folded, to_name, to_number
-from bpg_jax.data.formats.text import Row
+from bpg_jax.data.containers.text import Row
+from bpg_jax.data.fields.messages import is_reply, to_messages, to_text, with_tools
+from bpg_jax.data.fields.numbers import RatingParser, folded, to_name, to_number
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.records import Message, Origin, Record
+from bpg_jax.data.records import RATING_FIELDS, Message, Origin, Record
 from bpg_jax.errors import UserError
 
 _UNKNOWN_LOGPROB = -9999.0  # OpenAI's and vLLM's mark for a value that they do not have.
 _ROUNDING = 1e-3  # How far above 0 a rounded log-probability may be.
+_LEAST_SETTING = 1e-12  # Dividing by much less would overflow.
 _NO_ORIGIN = Origin()
-_ORIGIN_FIELDS = frozenset(("model", "tokenizer", "temperature", "top_p", "scored_by"))
+_ORIGIN_FIELDS = frozenset(field.name for field in dataclasses.fields(Origin))
+_LABELS = ("true", "false", "0", "1", "0.0", "1.0")
+# The reasons for a reply's end that mean that the bot chose it, and those known to mean otherwise.
+_ENDED = (
+    None,
+    "",
+    "stop",
+    "eos",
+    "eos token",
+    "end turn",
+    "tool calls",
+    "tool use",
+    "function call",
+)
+_CUT = ("length", "max tokens", "content filter", "abort", "repetition", "error")
+# All that a record is made from.
+READ_FIELDS = _ORIGIN_FIELDS | {
+    *("prompt", "completion", "tools", "token_ids", "logprobs", "finish_reason"),
+    *("conversation_id", "sample_id", *RATING_FIELDS),
+}
+OTHER_LABELS = (
+    "`label` is a number other than 0 and 1, so it was not taken as a rating. If it is one, pass "
+    "--rating_column=label"
+)
 
 
 def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record:
     """`row` has the standard names. It becomes the record's `fields`, its ratings as numbers."""
-    prompt = row["prompt"]
+    given = row["prompt"]
+    if isinstance(given, list):
+        prompt = to_messages(given, place, notes)
+    else:
+        prompt = (Message("user", to_text(given, "prompt")),)
     ratings, raters = take_ratings(row, parse)
-    token_ids = _token_ids(row.get("token_ids"))
+    if not ratings and to_number(row.get("label"), decimal_comma=True) is not None:
+        notes.change(OTHER_LABELS, place)
+    token_ids, reply = _token_ids(row.get("token_ids")), _reply(row.get("completion"), place, notes)
+    origin = _NO_ORIGIN if _ORIGIN_FIELDS.isdisjoint(row) else _origin(row)
+    if origin.left_to_server and not origin.scored_by:
+        notes.change(
+            f"the request left {', '.join(origin.left_to_server)} to the server, which may have "
+            "filled in values that the log-probs do not show. State them in each request",
+            place,
+        )
     return Record(
-        prompt=(
-            to_messages(prompt, place, notes)
-            if isinstance(prompt, list)
-            else (Message("user", to_text(prompt, "prompt")),)
-        ),
-        completion=_completion(row.get("completion"), place, notes),
+        prompt=with_tools(prompt, row["tools"]) if row.get("tools") else prompt,
+        completion=reply.content if reply else None,
+        reply_extras=reply.extras if reply else "",
         ratings=ratings,
         raters=raters,
         token_ids=token_ids,
         logprobs=_logprobs(row.get("logprobs"), token_ids, place, notes),
-        finished=row.get("finish_reason") not in ("length", "content_filter", "abort"),
-        origin=_NO_ORIGIN if _ORIGIN_FIELDS.isdisjoint(row) else _origin(row),
+        finished=_is_finished(row.get("finish_reason"), place, notes),
+        origin=origin,
         conversation=to_name(row.get("conversation_id")),
         sample_id=to_name(row.get("sample_id")),
         place=place,
@@ -45,9 +80,10 @@ def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tupl
     name = "rating" if row.get("ratings") in (None, []) else "ratings"
     given = row.get(name)
     if given is None:
-        given = row.get("label")
-        if given is None or folded(str(given)) not in ("true", "false"):
+        label = row.get("label")
+        if label is None or folded(str(label)) not in _LABELS:
             return (), ()  # Other labels are more often topics than ratings.
+        given = label
     several = isinstance(given, list)
     values = [parse(value) for value in given] if several else [parse(given)]
     if values != (given if several else [given]):
@@ -66,15 +102,23 @@ def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tupl
     return ratings, raters if any(raters) else ()
 
 
-def _completion(value: Any, place: str, notes: Notes) -> str | None:
+def _is_finished(reason: Any, place: str, notes: Notes) -> bool:
+    if (word := None if reason is None else folded(str(reason))) not in (*_ENDED, *_CUT):
+        notes.change(
+            f"the finish_reason {shown(reason)} is not known, so the reply counts as cut off", place
+        )
+    return word in _ENDED
+
+
+def _reply(value: Any, place: str, notes: Notes) -> Message | None:
     if not isinstance(value, list):
-        return None if value is None else to_text(value, "completion")
+        return None if value is None else Message("assistant", to_text(value, "completion"))
     messages = to_messages(value, place, notes)
     if [message.role for message in messages] != ["assistant"]:
         raise UserError(
             "the completion is not one assistant message. Write several turns under `messages`."
         )
-    return messages[0].content if has_text(value[0]) else None
+    return messages[0] if is_reply(value[0]) else None
 
 
 def _token_ids(value: Any) -> tuple[int, ...] | None:
@@ -107,12 +151,15 @@ def _logprobs(
 
 
 def _origin(row: Row) -> Origin:
+    left = row.get("left_to_server")
     return Origin(
         model=to_name(row.get("model")),
         tokenizer=to_name(row.get("tokenizer")),
         temperature=_setting(row, "temperature", 1e6),
         top_p=_setting(row, "top_p", 1),
         scored_by=to_name(row.get("scored_by")),
+        reshaped_by=to_name(row.get("reshaped_by")),
+        left_to_server=tuple(map(str, left)) if isinstance(left, list) else (),
     )
 
 
@@ -120,7 +167,7 @@ def _setting(row: Row, name: str, most: float) -> float | None:
     if row.get(name) is None:
         return None
     number = to_number(row[name], decimal_comma=True)
-    if number is None or not 0 <= number <= most:
+    if number is None or not (number == 0 or _LEAST_SETTING <= number <= most):
         raise UserError(
             f"{name} is {shown(row[name])}, which is no sampler's setting. Correct it, or rename "
             "the field if it means something else."

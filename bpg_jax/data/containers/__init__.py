@@ -1,0 +1,1 @@
+"""From bytes to rows: JSON, delimited text, workbooks and Parquet."""

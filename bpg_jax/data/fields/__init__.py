@@ -1,0 +1,1 @@
+"""From a row's names and values to the fields of a record."""

@@ -1,0 +1,69 @@
+"""What is worth knowing about the replies themselves, gathered one record at a time."""
+
+import collections
+import re
+from collections.abc import Iterable
+
+from bpg_jax.data.notes import Notes, counted
+from bpg_jax.data.records import Origin, Record
+
+_TEMPLATE_TOKEN = re.compile(r"<\|\w{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]|<<SYS>>|</s>\s*$")
+_MANY_CUT = 0.1  # A share of the replies.
+_LIKE_A_LIMIT = 100  # Characters. No export cuts shorter.
+
+
+class TextAudit:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.count = self.unfinished = self.longest = 0
+        self._notes = Notes()
+        self._longest: collections.Counter[int] = collections.Counter()  # Finished ones, by hash.
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        reply, notes = record.completion or "", self._notes
+        self.count += 1
+        self.unfinished += not record.finished
+        if len(reply) > self.longest:
+            self.longest = len(reply)
+            self._longest.clear()
+        if len(reply) == self.longest and record.finished:
+            self._longest[hash(reply)] += 1
+        if not reply.strip() and not record.reply.text:
+            notes.change(
+                "the reply is empty. If it should not be, check --completion_column", record.place
+            )
+        for text in (reply, record.last_turn):
+            if ("<" in text or "INST]" in text) and _TEMPLATE_TOKEN.search(text):
+                notes.change(
+                    "the text holds a chat template's tokens, such as <|im_end|> or [INST]. The "
+                    "model's own template is added later, so give plain messages",
+                    record.place,
+                )
+                break
+        if record.origin.cut:
+            notes.change(cut_decoding(record.origin), record.place)
+
+    def warnings(self) -> list[str]:
+        found = self._notes.warnings()
+        if self.unfinished > _MANY_CUT * self.count:
+            found.append(
+                f"{self.unfinished:,} of {counted(self.count, 'reply')} were cut off, so their "
+                "ratings may be of the cut and not of the reply. If a limit cut them, raise it."
+            )
+        at_limit = len(self._longest)
+        if self.longest >= _LIKE_A_LIMIT and at_limit >= max(5, _MANY_CUT * self.count):
+            found.append(
+                f"{at_limit:,} replies have exactly {self.longest:,} characters, the most. "
+                'If the export cut them, give them the finish_reason "length".'
+            )
+        return found
+
+
+def cut_decoding(origin: Origin) -> str:
+    """Completes "In 3 rows, ..."."""
+    how = f"changed by {origin.reshaped_by}" if origin.reshaped_by else "cut by top-p"
+    return (
+        f"decoding was {'greedy' if origin.temperature == 0 else how}. Training can use such "
+        "replies, but an unbiased estimate needs plain sampling at a temperature above 0"
+    )
