@@ -7,7 +7,7 @@ INSTALLED := .venv/installed-$(EXTRAS)
 # Libraries are byte-compiled as they are first used, which is much quicker than all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu-check
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m experiments.benchmark.device_check
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,7 +14,9 @@ _GRACE = 10  # Seconds in which a run that was interrupted may save.
 def run() -> NoReturn:
     _watch_ctrl_c()
     from bpg_jax.cli.main import main
+    from bpg_jax.cli.process import keep_compiled_programs
 
+    keep_compiled_programs()
     status = main()
     if status in (130, 141):  # XLA may be busy, or the output closed, and neither exits cleanly.
         _leave(status)

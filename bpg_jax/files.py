@@ -104,6 +104,17 @@ def local_folder_for(path: Path) -> Iterator[str]:
             item.copy(path / item.name)
 
 
+@contextlib.contextmanager
+def local_copy(path: Path) -> Iterator[str]:
+    """For libraries that read only from local disk."""
+    if not is_remote(path):
+        yield str(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path.copy(copy := os.path.join(folder, path.name))
+        yield copy
+
+
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -8,7 +8,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.training.options import PretrainOptions
 
-COMMON = ("model", "steps", "hidden_size", "prompt_column", "completion_column")
+COMMON = ("model", "lora_rank", "steps", "hidden_size", "prompt_column", "completion_column")
 
 
 def define_flags(values: FlagValues) -> None:

@@ -15,6 +15,7 @@ COMMON = (
     "completion_column",
     "rating_column",
     "dtype",
+    "lora_rank",
     "rounds",
 )
 

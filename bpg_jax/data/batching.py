@@ -2,6 +2,7 @@
 
 A batch takes the next `batch_size` examples, or a few less where they would overflow its token
 capacity. Padding is then a few percent, and a run compiles one program, with no sorting by length.
+An example far longer than the rest is a batch of its own, so that it slows no other.
 """
 
 from collections.abc import Sequence
@@ -9,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+_SHORT = 128  # Tokens. Up to here, one shape serves every batch.
+_FAR_LONGER = 4  # Times the mean.
 
 
 class Slots(NamedTuple):
@@ -34,7 +38,7 @@ class Packed(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """The room in a batch, which is compiled in."""
+    """The room in a batch, which is compiled in. A sequence past `longest` goes alone."""
 
     capacity: int
     longest: int
@@ -42,6 +46,11 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, tokens: float, longest: int, *, bits: int = 4) -> "Shape":
         return cls(round_up(max(tokens, longest), bits=bits), round_up(longest, bits=bits))
+
+
+def usual(lengths: np.ndarray) -> np.ndarray:
+    """Those that are not far longer than the rest."""
+    return lengths[lengths <= max(_SHORT, _FAR_LONGER * lengths.mean())]
 
 
 class Tokens:
@@ -55,23 +64,26 @@ class Tokens:
         self.starts = np.cumsum(self.lengths) - self.lengths
         # Rounding down leaves less to pad, unless that would split data that fits in one batch.
         rounding = 1 if batch_size >= len(sequences) else 15 / 16
-        typical = rounding * batch_size * self.lengths.mean()
-        self.capacity, self.longest = shape or Shape.of(typical, self.lengths.max())
+        typical = rounding * batch_size * usual(self.lengths).mean()
+        self.capacity, self.longest = shape or Shape.of(typical, usual(self.lengths).max())
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         return np.split(flat, self.starts[1:])
 
-    def slots(self, rows: np.ndarray) -> Slots:
+    def slots(self, rows: np.ndarray, *, alone: bool = False) -> Slots:
         lengths = np.where(rows < 0, 0, self.lengths[rows])
         capacity, needed = self.capacity, lengths.sum(axis=1).max()
-        if len(rows) > 1 or needed > capacity:
+        longest = min(self.longest, round_up(max(lengths.max(), _SHORT), bits=1))
+        if alone:
+            capacity = longest = round_up(max(needed, _SHORT), bits=2)
+        elif len(rows) > 1 or needed > capacity:
             # Shards never split quite evenly. Coarse sizes keep the compiled shapes few.
             capacity = round_up(max(needed, 1.1 * capacity / len(rows)), bits=3)
         indexes = np.zeros((len(rows), capacity), np.int64)
         for shard, (row, length) in enumerate(zip(rows, lengths, strict=True)):
             shifts = np.repeat(self.starts[row] - (np.cumsum(length) - length), length)
             indexes[shard, : len(shifts)] = shifts + np.arange(len(shifts))
-        return Slots(indexes, lengths, self.longest)
+        return Slots(indexes, lengths, longest)
 
 
 class Packer:
@@ -86,6 +98,8 @@ class Packer:
         self.batch_size = batch_size if shapes else min(batch_size, len(replies))
         self.prompts = Tokens(prompts, self.batch_size, shapes and shapes[0])
         self.replies = Tokens(replies, self.batch_size, shapes and shapes[1])
+        sides = self.prompts, self.replies
+        self._is_long = np.any([side.lengths > side.longest for side in sides], axis=0)
 
     def __len__(self) -> int:
         return len(self.replies.lengths)
@@ -101,20 +115,33 @@ class Packer:
     def batches(self, order: np.ndarray) -> list[np.ndarray]:
         """Cuts `order` into batches. The cuts do not depend on the number of devices."""
         limits = [self.replies, self.prompts]
-        batches, start = [], 0
+        places = np.flatnonzero(~self._is_long[order])
+        batches = {
+            place: order[place : place + 1] for place in np.flatnonzero(self._is_long[order])
+        }
+        order, start = order[places], 0
         while start < len(order):
             rows = order[start : start + self.batch_size]
             size = min((np.cumsum(side.lengths[rows]) <= side.capacity).sum() for side in limits)
-            batches.append(rows[:size])
+            batches[places[start]] = rows[:size]
             start += size
-        return batches
+        return [batches[place] for place in sorted(batches)]
 
-    def pack(self, batch: np.ndarray, shards: int = 1) -> Packed:
-        """Deals a batch's examples to `shards` devices, to and fro by length, to even the load."""
-        table = np.full((-(-self.batch_size // shards), shards), -1)
-        table.flat[: len(batch)] = batch[np.argsort(-self.replies.lengths[batch], kind="stable")]
-        table[1::2] = table[1::2, ::-1]
-        return Packed(table.T, self.prompts.slots(table.T), self.replies.slots(table.T))
+    def pack(self, batch: np.ndarray, shards: int = 1, *, in_order: bool = False) -> Packed:
+        """Deals a batch's examples to `shards` devices, to and fro by length, to even the load.
+
+        `in_order` keeps neighbours together instead.
+        """
+        alone = bool(self._is_long[batch[0]])
+        table = np.full((shards, 1 if alone else -(-self.batch_size // shards)), -1)
+        if in_order:
+            table.flat[: len(batch)] = batch
+        else:
+            table.T.flat[: len(batch)] = batch[
+                np.argsort(-self.replies.lengths[batch], kind="stable")
+            ]
+            table[:, 1::2] = table[::-1, 1::2]
+        return Packed(table, *(x.slots(table, alone=alone) for x in (self.prompts, self.replies)))
 
 
 def round_up(value: float, *, bits: int) -> int:

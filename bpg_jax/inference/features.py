@@ -1,6 +1,8 @@
 """What a model's frozen layers make of a set of examples, computed once where that fits."""
 
 import functools
+import shutil
+import tempfile
 from typing import NamedTuple
 
 import jax
@@ -16,9 +18,11 @@ from bpg_jax.models.policy import Batch, Features, Model, Params, Policy
 from bpg_jax.runtime import devices
 from bpg_jax.terminal import log, progress
 
+_DISK_SHARE = 0.5  # Of the free space, at most. Checkpoints need some too.
+
 
 class FeatureCache(NamedTuple):
-    """In host memory, a row for each token of a `Packer`. Nothing trainable may feed the trunk."""
+    """In memory or on disk, a row for each token of a `Packer`. Nothing trainable may feed it."""
 
     prompt: np.ndarray
     reply: np.ndarray
@@ -64,7 +68,7 @@ def observe_examples(model: Model, examples: Examples) -> Observation:
 
 
 def cache_features(model: Model, tokens: Packer, budget_gb: float) -> FeatureCache | None:
-    """`observe`'s cache alone. None where it would take more than `budget_gb`."""
+    """`observe`'s cache alone. None where it fits nowhere."""
     if not budget_gb:
         return None
     batches = tokens.in_order()
@@ -113,12 +117,25 @@ def _empty_cache(tokens: Packer, like: Features, budget_gb: float) -> FeatureCac
     counts, widths = [len(tokens.prompts.ids), len(tokens.replies.ids)], [x.shape[-1] for x in like]
     if (needed := 4e-9 * np.dot(counts, widths)) <= budget_gb:
         return FeatureCache(*(np.empty(s, np.float32) for s in zip(counts, widths, strict=True)))
-    if budget_gb:
-        log.info(
-            f"The frozen features need {needed:.1f} GB, so each epoch recomputes them. "
-            "A larger --cache_gb is faster."
-        )
+    if not budget_gb:
+        return None
+    folder = tempfile.gettempdir()
+    if 1e9 * needed < _DISK_SHARE * shutil.disk_usage(folder).free:
+        log.info(f"The frozen layers' outputs need {needed:.1f} GB, so they are kept in {folder}.")
+        return FeatureCache(*map(_on_disk, counts, widths))
+    log.info(
+        f"The frozen layers' outputs need {needed:.1f} GB, so each epoch recomputes them. "
+        "A larger --cache_gb, or a TMPDIR with more room, is faster."
+    )
     return None
+
+
+def _on_disk(rows: int, width: int) -> np.ndarray:
+    """The file has no name, so it goes with the process however that ends."""
+    if not width:
+        return np.empty((rows, 0), np.float32)
+    with tempfile.TemporaryFile() as file:
+        return np.memmap(file, np.float32, "w+", shape=(rows, width))
 
 
 def _batch(tokens: Packer, packed: Packed) -> Batch:

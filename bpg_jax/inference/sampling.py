@@ -1,4 +1,4 @@
-"""Drawing replies: one compiled loop a batch, which narrows as replies end."""
+"""Drawing replies, a token at a time, in batches that narrow as replies end."""
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
@@ -11,11 +11,12 @@ from jax import Array
 
 from bpg_jax.core.products import product
 from bpg_jax.core.ragged import Ragged
-from bpg_jax.data.batching import Packer, Shape
+from bpg_jax.data.batching import Packer, Shape, round_up, usual
 from bpg_jax.data.records import Prompt
+from bpg_jax.inference.footprint import rows_at_once
 from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.scoring import BATCH_SIZE, ragged_ids
-from bpg_jax.models.policy import Model, Params, Policy
+from bpg_jax.inference.scoring import ragged_ids
+from bpg_jax.models.policy import Model, OutputLayer, Params, Policy
 from bpg_jax.runtime import devices
 from bpg_jax.terminal import progress
 
@@ -30,35 +31,12 @@ class Reply(NamedTuple):
     finished: bool
 
 
-class Sampler(NamedTuple):
-    """What is compiled into the loop."""
-
-    policy: Policy
-    end_ids: tuple[int, ...]
-    max_tokens: int
-    greedy: bool
-    nucleus: bool
-
-
-class _Rows(NamedTuple):
-    """The replies still in the loop."""
-
-    numbers: Array
-    alive: Array
-    previous_ids: Array
-    state: Any
-
-
 def sample_replies(
     model: Model, prompts: Sequence[Prompt], decoding: Decoding, *, seed: int
 ) -> list[Reply]:
     """One reply to each prompt. A reply's randomness depends on the seed and its position alone."""
     encoded = model.tokenizer.encode_prompts(prompts, model.policy.max_prompt_tokens)
     return sample_from_ids(model, [np.array(ids, np.int32) for ids in encoded], decoding, seed=seed)
-
-
-def batch_size_for(model: Model) -> int:
-    return BATCH_SIZE // 2 if model.is_large else BATCH_SIZE
 
 
 def sample_from_ids(
@@ -88,24 +66,31 @@ def sample_batches(
     if not prompts:
         return
     limit, end_ids = decoding.max_tokens or model.policy.usual_max_tokens, model.tokenizer.end_ids
-    sampler = Sampler(model.policy, end_ids, limit, decoding.temperature == 0, decoding.top_p < 1)
-    size, quiet = batch_size_for(model), shape is not None
+    lengths, quiet = usual(np.array([len(ids) for ids in prompts])), shape is not None
+    size = min(
+        rows_at_once(model, (shape.longest if shape else lengths.max()) + limit), len(prompts)
+    )
     if len(prompts) == 1 and not shape:  # A chat's growing prompt should not compile every turn.
-        size, shape = 1, Shape.of(0, max(len(prompts[0]), 128), bits=1)
-    packer = Packer(prompts, prompts, size, shape and (shape, shape))
-    params = devices.replicate(model.params)
+        shape = Shape.of(0, max(lengths[0], 128), bits=1)
+    elif not shape:
+        shape = Shape.of(
+            np.add.reduceat(lengths, np.arange(0, len(lengths), size)).max(), lengths.max()
+        )
+    batches = Packer(prompts, prompts, size, (shape, shape)).in_order()
     with progress("sampling", len(prompts), done=len(done), unit="reply", quiet=quiet) as bar:
-        for batch in (batch for batch in packer.in_order() if batch[0] not in done):
-            # Neighbours share a device, since they often share a prompt.
-            each = -(-packer.batch_size // devices.count())
-            spare = (0, each * devices.count() - len(batch))
-            rows = np.pad(batch, spare, constant_values=-1).reshape(-1, each)
-            uniforms = np.pad([_uniforms(seed, row, limit) for row in batch], (spare, (0, 0)))
-            inputs = ragged_ids(packer.prompts, packer.prompts.slots(rows))
-            shards = devices.shard((*inputs, uniforms.reshape(-1, each, limit)))
-            drawn = _decode_shards(sampler, (params, decoding.temperature, decoding.top_p), shards)
-            by_row, replies = (np.asarray(part).reshape(-1, limit) for part in drawn), {}
-            for row, tokens, logprobs in zip(batch.tolist(), *by_row, strict=False):
+        for batch in (batch for batch in batches if batch[0] not in done):
+            asked = [prompts[row] for row in batch]
+            # Widths are compiled, so a batch is filled out with rows that have already ended.
+            width = round_up(len(batch), bits=1)
+            state = _prefilled(
+                model, asked, width + -width % devices.count(), shape.capacity / size, shape.longest
+            )
+            uniforms = np.array([_uniforms(seed, row, limit) for row in batch])
+            replies, drawn = (
+                {},
+                _decode(model, state, [ids[-1] for ids in asked], decoding, uniforms),
+            )
+            for row, tokens, logprobs in zip(batch.tolist(), *drawn, strict=True):
                 kept = tokens[tokens >= 0].tolist()
                 text, finished = model.tokenizer.decode(kept), kept[-1] in end_ids
                 replies[row] = Reply(text, kept, logprobs[: len(kept)].tolist(), finished)
@@ -120,60 +105,90 @@ def _uniforms(seed: int, row: int, count: int) -> np.ndarray:
     return np.random.Generator(stream).random(spare + count, np.float32)[spare:]
 
 
+def _prefilled(
+    model: Model, prompts: list[np.ndarray], width: int, room: float, longest: int
+) -> Any:
+    """The state of `width` rows. A prompt that is repeated is read once. Each has `room` tokens."""
+    distinct = {ids.tobytes(): ids for ids in prompts}
+    numbers, each = {key: number for number, key in enumerate(distinct)}, list(distinct.values())
+    size = round_up(len(each), bits=1)
+    shape = Shape.of(size * room, longest)
+    packer = Packer(each, each, size, (shape, shape))
+    packed = packer.pack(np.arange(len(each)), devices.count(), in_order=True)
+    shards = devices.shard(ragged_ids(packer.prompts, packed.prompts))
+    state = prefill(model.policy, devices.replicate(model.params), shards)
+    rows = np.pad([numbers[ids.tobytes()] for ids in prompts], (0, width - len(prompts)))
+    return jax.tree.map(lambda x: _take(x, rows), state)
+
+
+def _decode(
+    model: Model, state: Any, cues: list[int], decoding: Decoding, uniforms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tokens and their log-probs, shaped like `uniforms`. Tokens are -1 after a reply's end."""
+    policy, params = model.policy, devices.replicate(model.params)
+    output, numbers = policy.output_layer(params), np.arange(len(jax.tree.leaves(state)[0]))
+    # Each width is compiled, so a narrow model, whose steps are cheap, gets fewer.
+    factor, unit = 2 if output.kernel.shape[1] >= 256 else 4, devices.count()
+    tokens, logprobs = np.full(uniforms.shape, -1), np.zeros_like(uniforms)
+    rows, alive = numbers % len(cues), numbers < len(cues)
+    previous = np.array(cues, np.int32)[rows]
+    for step in range(uniforms.shape[1]):
+        width = len(rows)
+        while max(alive.sum(), _NARROWEST) <= width // factor:
+            width //= factor
+        if (width := width + -width % unit) < len(rows):
+            keep = np.argsort(~alive, kind="stable")[:width]
+            rows, alive, previous = rows[keep], alive[keep], previous[keep]
+            state = jax.tree.map(lambda x, keep=keep: _take(x, keep), state)
+        state, hidden = policy.decode_step(params, state, previous, step)
+        chosen = choose(
+            policy.dtype,
+            decoding.temperature == 0,
+            decoding.top_p < 1,
+            output,
+            hidden,
+            uniforms[rows, step],
+            decoding.temperature,
+            decoding.top_p,
+        )
+        previous, scores = map(np.asarray, chosen)
+        tokens[rows[alive], step], logprobs[rows[alive], step] = previous[alive], scores[alive]
+        alive &= ~np.isin(previous, model.tokenizer.end_ids)
+        if not alive.any():
+            break
+    return tokens, logprobs
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _decode_shards(sampler: Sampler, replicated: Any, shards: Any) -> tuple[Array, Array]:
-    def one(replicated: Any, shard: tuple[Array, Ragged, Array]) -> tuple[Array, Array]:
-        params, temperature, top_p = replicated
-        return devices.gather(decode(sampler, params, *shard, temperature, top_p))
-
-    return devices.on_each_shard(one)(replicated, shards)
+def prefill(policy: Policy, params: Params, shards: tuple[Array, Ragged]) -> Any:
+    run = devices.on_each_shard(lambda params, shard: policy.prefill(params, *shard), by_rows=True)
+    return run(params, shards)
 
 
-def decode(
-    sampler: Sampler,
-    params: Params,
-    prompt_ids: Array,
-    prompts: Ragged,
+@jax.jit
+def _take(array: Array, rows: Array) -> Array:
+    return devices.laid_out(array[rows], by_rows=True)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def choose(
+    dtype: str,
+    greedy: bool,
+    nucleus: bool,
+    output: OutputLayer,
+    hidden: Array,
     uniforms: Array,
     temperature: float,
     top_p: float,
 ) -> tuple[Array, Array]:
-    """Tokens and their log-probs, [B, max_tokens] each. Tokens are -1 after a reply's end."""
-    policy = sampler.policy
-    kernel, bias = policy.output_layer(params)
-
-    def step(carry: tuple[Array, _Rows, Array, Array]) -> tuple[Array, _Rows, Array, Array]:
-        t, rows, tokens, logprobs = carry
-        state, hidden = policy.decode_step(params, rows.state, rows.previous_ids)
-        logits = product("bh,vh->bv", hidden, kernel, policy.dtype) + bias
-        if sampler.greedy:
-            token = logits.argmax(axis=1)
-        else:
-            logits = (
-                _nucleus(logits / temperature, top_p) if sampler.nucleus else logits / temperature
-            )
-            token, logprob = draw(logits, uniforms[rows.numbers, t])
-            logprobs = logprobs.at[rows.numbers, t].set(logprob)
-        tokens = tokens.at[rows.numbers, t].set(jnp.where(rows.alive, token, -1))
-        alive = rows.alive & ~jnp.isin(token, jnp.array(sampler.end_ids))
-        return t + 1, _Rows(rows.numbers, alive, token, state), tokens, logprobs
-
-    def more_than(width: int, carry: tuple[Array, _Rows, Array, Array]) -> Array:
-        return (carry[0] < sampler.max_tokens) & (carry[1].alive.sum() > width)
-
-    # Each width is a loop to compile, so a narrow model, whose steps are cheap, gets fewer.
-    width, factor = len(prompts.lengths), 2 if kernel.shape[1] >= 256 else 4
-    state = policy.prefill(params, prompt_ids, prompts, sampler.max_tokens)
-    rows = _Rows(jnp.arange(width), prompts.lengths > 0, prompt_ids[prompts.lasts], state)
-    t, tokens, logprobs = jnp.array(0), jnp.full(uniforms.shape, -1), jnp.zeros(uniforms.shape)
-    while width:
-        width = width // factor if width >= factor * _NARROWEST else 0
-        t, rows, tokens, logprobs = jax.lax.while_loop(
-            functools.partial(more_than, width), step, (t, rows, tokens, logprobs)
-        )
-        keep = jnp.argsort(~rows.alive)[:width]
-        rows = jax.tree.map(lambda x, keep=keep: x[keep], rows)
-    return tokens, logprobs
+    """Each row's next token, and its log-prob under the distribution that it is drawn from."""
+    logits = product("bh,vh->bv", hidden, output.kernel, dtype) + output.bias
+    if greedy:
+        chosen = logits.argmax(axis=1), jnp.zeros(len(logits))
+    else:
+        logits /= temperature
+        chosen = draw(_nucleus(logits, top_p) if nucleus else logits, uniforms)
+    return devices.laid_out(chosen, by_rows=False)
 
 
 def draw(logits: Array, uniforms: Array) -> tuple[Array, Array]:

@@ -28,6 +28,7 @@ from bpg_jax.options import overridden
 from bpg_jax.runtime import devices, memory
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.runtime.run_folder import RunFolder, predates_limits, reading_run, stored_run
+from bpg_jax.training.footprint import announce
 from bpg_jax.training.likelihood import maximise_likelihood
 from bpg_jax.training.options import PretrainOptions
 
@@ -73,26 +74,31 @@ def pretrain(
     records, begun = read_replies(data, columns), stored_run(out)
     seen = seen_prompts(model) if model else ()
     if model is None:
+        if options.lora_rank:
+            raise UserError("--lora_rank adapts a Hugging Face model. Name one with --model.")
         options = _with_lstm_limits(options)
         tokenizer = load_vocabulary(tokenizer_from) if tokenizer_from else _learn(records, options)
         start = new_lstm(tokenizer, options)
         rate = 1.0 / max(options.hidden_size, 100)
     else:
         _refuse_reshaping(options, tokenizer_from)
-        start = load_model(model, trainable_layers=options.trainable_layers, **options.keywords)
+        start = load_model(model, **options.for_training)
         rate = _FINE_TUNING_RATE
         if predates_limits(begun):  # Such a run states an LSTM's, which had no effect.
             start, options = with_first_limits(start), _with_lstm_limits(options)
     examples = usable_examples(start, records)
     identity = {
         "command": "pretrain",
-        "options": dataclasses.asdict(options),
+        "options": {k: v for k, v in dataclasses.asdict(options).items() if k != "shard_weights"},
         "model": start.name,
         "data": describe_data(data, examples),
         **({} if predates_limits(begun) else {"limits": describe_limits(start)}),
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
+        announce(
+            start, examples, batch_size=options.batch_size, learners=1, train_all=model is None
+        )
         warn(TextAudit(examples.records).warnings())
         with folder.working():
             trained, metrics = maximise_likelihood(

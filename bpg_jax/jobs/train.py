@@ -1,6 +1,7 @@
 """`train`: a better model from rated replies."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -37,6 +38,8 @@ from bpg_jax.runtime import devices
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.runtime.run_folder import RunFolder, predates_limits, reading_run, stored_run
 from bpg_jax.terminal import log
+from bpg_jax.training.experience import batch_size_for
+from bpg_jax.training.footprint import announce
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
 from bpg_jax.training.pipeline import check_trainable, improve
 from bpg_jax.training.recipe import Recipe
@@ -67,7 +70,8 @@ def train(
     options, columns, run = overridden(flags, options, columns, run)
     devices.connect(run)
     records, begun, keys = read_rated(data, columns), stored_run(out), set(seen_prompts(model))
-    start = load_model(model, trainable_layers=options.trainable_layers, **options.keywords)
+    start = load_model(model, train_all=options.train_all, **options.for_training)
+    options = dataclasses.replace(options, lora_rank=getattr(start.policy, "lora_rank", 0) or None)
     author = load_model(behaviour_model, **options.keywords) if behaviour_model else None
     if predates_limits(begun):
         start, author = with_first_limits(start), author and with_first_limits(author)
@@ -91,6 +95,13 @@ def train(
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
+        announce(
+            start,
+            rated,
+            batch_size=batch_size_for(len(rated), recipe),
+            learners=recipe.folds,
+            train_all=recipe.train_all,
+        )
         verified = verify(author or start, rated, [start] if author else [])
         warn(
             rating_warnings(rated.records) + TextAudit(rated.records).warnings() + verified.warnings

@@ -49,7 +49,7 @@ def save_judge(folder: files.Path, judge: Judge, model: Model, recipe: JudgeReci
     arrays = safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in flat.items()})
     description = {
         "format_version": FORMAT_VERSION,
-        "model": model.name,
+        "model": None,  # Its name as saved.
         "dtype": model.policy.dtype,
         "sha256": hashlib.sha256(arrays).hexdigest(),
         "scale": judge.scale._asdict(),
@@ -59,6 +59,7 @@ def save_judge(folder: files.Path, judge: Judge, model: Model, recipe: JudgeReci
     with files.replacing(folder) as scratch:
         scratch.mkdir()
         save_model(model, scratch / _MODEL)
+        description["model"] = files.read_json(scratch / _MODEL / "model.json")["name"]
         (scratch / _ARRAYS).write_bytes(arrays)
         files.write_json(scratch / _DESCRIPTION, description)
         folder.rmtree(missing_ok=True)

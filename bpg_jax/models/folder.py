@@ -1,99 +1,71 @@
-"""Model folders: configuration, tokenizer and weights, standing alone and free of pickles."""
+"""Model folders: configuration, tokenizer and weights, free of pickles."""
 
 import copy
 import dataclasses
-import hashlib
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
-
-import jax
-import numpy as np
 
 from bpg_jax import files
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
-from bpg_jax.models.huggingface import load_pretrained
-from bpg_jax.models.llama import LlamaPolicy
 from bpg_jax.models.lstm import LstmPolicy
-from bpg_jax.models.policy import Model, Params
+from bpg_jax.models.options import Loading
+from bpg_jax.models.policy import Model
+from bpg_jax.models.sources import FORMAT_VERSION, Source, fingerprint
+from bpg_jax.models.transformer.adapters import adapters_of
+from bpg_jax.models.transformer.loading import SETTINGS, open_transformer
+from bpg_jax.models.transformer.policy import TransformerPolicy
 from bpg_jax.runtime import checkpoints, devices
 
-FORMAT_VERSION = 1
 _KEY = re.compile("[0-9a-f]{16}")
-
-_KINDS: dict[str, tuple[Any, Any]] = {
-    "lstm": (LstmPolicy, Vocabulary),
-    "llama": (LlamaPolicy, ChatTokenizer),
-}
 
 
 def load_model(
     name: files.PathLike,
     *,
     trainable_layers: int | None = None,
-    dtype: str = "float32",
-    max_prompt_tokens: int | None = None,
-    max_reply_tokens: int | None = None,
+    lora_rank: int | None = None,
+    train_all: bool = False,
+    **keywords: Any,
 ) -> Model:
-    """Opens a model folder, or a Hugging Face folder or hub name."""
-    folder = files.as_path(name)
-    if (folder / "model.json").exists():
-        model = _read(folder)
-    elif (folder / "run.json").exists():
-        raise UserError(f"The run in {name} has not finished. Run its command again to resume it.")
-    elif folder.exists() and not (folder / "config.json").exists():
-        raise UserError(
-            f"{name} is not a model folder: it has no model.json. Give --model the --out of "
-            "`bpg pretrain` or `bpg train`, or a Hugging Face model."
-        )
+    """Opens a model folder, or a Hugging Face folder or hub name. `keywords` are `Loading`'s."""
+    source, loading = Source.open(name), Loading(**keywords)
+    given = {"trainable_layers": trainable_layers, "lora_rank": lora_rank}
+    changes = {name: value for name, value in given.items() if value}
+    if source.stored and source.stored["kind"] == "lstm":
+        model = _open_lstm(source, loading, changes)
     else:
-        policy, params, tokenizer = load_pretrained(str(name))
-        model = Model(policy, params, tokenizer, fingerprint(params))
-    given = {
-        "dtype": dtype,
-        "trainable_layers": trainable_layers,
-        "max_prompt_tokens": max_prompt_tokens,
-        "max_reply_tokens": max_reply_tokens,
-    }
-    changes = {name: value for name, value in given.items() if value is not None}
-    changed = dataclasses.replace(model.policy, **changes)  # type: ignore[type-var]
-    return dataclasses.replace(model, policy=changed, params=devices.replicate(model.params))
-
-
-def _read(folder: files.Path) -> Model:
-    stored = files.read_json(folder / "model.json")
-    try:
-        if stored["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was written by a newer bpg_jax. Upgrade to open it.")
-        policy_class, tokenizer_class = _KINDS[stored["kind"]]
-        policy, name, expected = (
-            policy_class(**stored["config"]),
-            stored["name"],
-            stored["tokenizer"],
-        )
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{folder}/model.json is not a bpg_jax model's ({error!r}).") from None
-    tokenizer = tokenizer_class.load(folder)
-    if tokenizer.fingerprint != expected:
+        model = open_transformer(source, loading, changes, train_all=train_all)
+    if source.stored and model.tokenizer.fingerprint != source.stored["tokenizer"]:
         raise UserError(
-            f"The tokenizer in {folder} is not the one that its weights were trained with. "
+            f"The tokenizer in {name} is not the one that its weights were trained with. "
             "Restore the folder's own tokenizer.json."
         )
-    params = checkpoints.load_weights(folder / "weights")
-    if fingerprint(params) != name:
+    return model
+
+
+def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Model:
+    folder, stored = source.location.folder, source.stored or {}
+    if "lora_rank" in changes:
         raise UserError(
-            f"The weights in {folder} are damaged: they do not match the fingerprint in "
-            "model.json. Copy the whole folder again."
+            "--lora_rank is for Hugging Face models, and this is an LSTM. Leave it out."
         )
-    return Model(policy, params, tokenizer, name)
+    given = {k: v for k, v in loading.keywords.items() if v is not None and k != "shard_weights"}
+    try:
+        policy = LstmPolicy(**stored["config"] | given | changes)
+    except TypeError as error:
+        raise UserError(f"{folder}/model.json is not a bpg_jax model's ({error!r}).") from None
+    tokenizer = Vocabulary.load(folder)
+    return Model(policy, devices.replicate(source.own_params()), tokenizer, stored["name"])
 
 
 def with_first_limits(model: Model) -> Model:
     """A Hugging Face model, reading prompts as in the runs whose run.json states no limits."""
     policy, tokenizer = model.policy, copy.copy(model.tokenizer)
-    if not isinstance(policy, LlamaPolicy) or not isinstance(tokenizer, ChatTokenizer):
+    if not isinstance(policy, TransformerPolicy) or not isinstance(tokenizer, ChatTokenizer):
         return model
     tokenizer.keeps_openings = False
     prompt, reply = min(policy.max_prompt_tokens, 1024), min(policy.max_reply_tokens, 512)
@@ -110,19 +82,26 @@ def load_vocabulary(name: files.PathLike) -> Vocabulary:
 
 def save_model(model: Model, folder: files.Path, *, seen: Iterable[str] = ()) -> None:
     """model.json goes last: a folder that has it is whole. Every host must make this call."""
-    checkpoints.save_weights(folder / "weights", model.params)
+    policy, base = model.policy, model.base
+    params = adapters_of(model.params) if base else model.stored_params()
+    checkpoints.save_weights(folder / "weights", params)
+    description: dict[str, Any] = {
+        "name": fingerprint(params, base),
+        "tokenizer": model.tokenizer.fingerprint,
+    }
     if not devices.is_leader():
         return
     model.tokenizer.save(folder)
     files.write_json(folder / "seen.json", {"prompts": sorted(seen)})
-    kind = next(kind for kind, (cls, _) in _KINDS.items() if isinstance(model.policy, cls))
-    description = {
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "name": model.name,
-        "tokenizer": model.tokenizer.fingerprint,
-        "config": dataclasses.asdict(model.policy),  # type: ignore[call-overload]
-    }
+    if isinstance(policy, LstmPolicy):
+        description |= {"format_version": 1, "kind": "lstm", "config": dataclasses.asdict(policy)}
+    else:  # Its shape is in config.json.
+        config = {name: getattr(policy, name) for name in SETTINGS}
+        description |= {"format_version": FORMAT_VERSION, "kind": "transformer", "config": config}
+    if base:
+        description["base"] = base._asdict()
+        if not (base.revision or files.is_remote(base.name) or files.is_remote(folder)):
+            description["base_beside"] = os.path.relpath(base.name, folder)
     files.write_json(folder / "model.json", description)
 
 
@@ -137,10 +116,3 @@ def seen_prompts(name: files.PathLike) -> frozenset[str]:
             f"{path} is damaged, so what the model was trained on is unknown. Restore it."
         )
     return frozenset(keys)
-
-
-def fingerprint(params: Params) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(params):
-        digest.update(np.ascontiguousarray(leaf).data)
-    return digest.hexdigest()[:16]

@@ -5,6 +5,7 @@ et al., 2016). So everything under the top layer stays constant during BPG and i
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -177,7 +178,7 @@ class LstmPolicy:
             "output": {"kernel": "weight", "bias": "bias", "log_scale": "scale"},
         }
 
-    def trunk(self, params: Params, batch: Batch) -> Features:
+    def trunk(self, params: Params, batch: Batch, *, learning: bool = False) -> Features:
         return Features(jnp.zeros((batch.prompts.capacity, 0)), self._call(params, "trunk", batch))
 
     def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
@@ -193,14 +194,21 @@ class LstmPolicy:
     def critic_features(self, reply_features: Array) -> Array:
         return reply_features[:, : self.hidden_size]
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged, max_tokens: int) -> Any:
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Any:
         zeros = jnp.zeros((len(prompts.lengths), self.hidden_size))
         memory = self._call(params, "encode", prompt_ids, prompts)
         return DecoderState(memory, (zeros, zeros), (zeros, zeros))
 
-    def decode_step(self, params: Params, state: Any, previous_ids: Array) -> tuple[Any, Array]:
+    def decode_step(
+        self, params: Params, state: Any, previous_ids: Array, step: int
+    ) -> tuple[Any, Array]:
+        lower, top, hidden = self._step(params, state, previous_ids)
+        return state._replace(lower=lower, top=top), hidden
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _step(self, params: Params, state: DecoderState, previous_ids: Array) -> tuple[Any, ...]:
         state, hidden = self._call(params, "step", state, previous_ids)
-        return state, hidden * _scale(params)
+        return state.lower, state.top, hidden * _scale(params)
 
     def _call(self, params: Params, method: str, *arguments: Any) -> Any:
         return Network(self).apply({"params": params}, *arguments, method=method)

@@ -27,6 +27,11 @@ class Loading(Options):
         at_most=MOST_TOKENS,
     )
 
+    shard_weights: bool | None = option(
+        None,
+        "Split the frozen weights over the devices. By default, if they are too large for one.",
+    )
+
     @property
     def keywords(self) -> dict[str, Any]:
         """For `load_model`."""

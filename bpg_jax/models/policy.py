@@ -1,20 +1,24 @@
 """The Policy protocol: all that the trainer, the sampler and the evaluator know of a model."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jax import Array
 
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.tokens.tokenizer import Tokenizer
+from bpg_jax.runtime import devices
 
-Params = Any  # Nested dictionaries of float32 arrays.
+Params = Any  # Nested dictionaries of arrays: float32, though frozen ones may be bfloat16.
 
 # How BPG treats a parameter. A "bias" shifts single tokens' logits and a "scale" sharpens them
-# all. They have little room to memorise, so they take larger steps than a "weight".
-Role = Literal["frozen", "weight", "bias", "scale"]
+# all. They have little room to memorise, so they take larger steps than a "weight", as does
+# an "adapter", which has few numbers with which to move a whole matrix.
+Role = Literal["frozen", "weight", "adapter", "bias", "scale"]
 
 
 def logit_scale(log_scale: Array) -> Array:
@@ -78,7 +82,8 @@ class Policy(Protocol):
     def roles(self, params: Params) -> Any:
         """The freeze mask: `params` with a `Role` in place of each array."""
 
-    def trunk(self, params: Params, batch: Batch) -> Features: ...
+    def trunk(self, params: Params, batch: Batch, *, learning: bool = False) -> Features:
+        """`learning` says that it will be differentiated."""
 
     def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
         """`trunk`, and each reply token's state [N, S] at the depth that suits the judge."""
@@ -91,15 +96,26 @@ class Policy(Protocol):
     def critic_features(self, reply_features: Array) -> Array:
         """[N, F] to the [N, C] that the critic sees."""
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged, max_tokens: int) -> Any:
-        """The state from which to decode up to `max_tokens`. Every leaf has B rows."""
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Any:
+        """The state from which to decode. Every leaf has B rows."""
 
-    def decode_step(self, params: Params, state: Any, previous_ids: Array) -> tuple[Any, Array]:
+    def decode_step(
+        self, params: Params, state: Any, previous_ids: Array, step: int
+    ) -> tuple[Any, Array]:
         """The next state, and the hidden state [B, H] that predicts the next token.
 
         The first call is given each prompt's last token. Rows are independent, so the sampler may
-        drop or reorder the rows of `state` between calls.
+        drop or reorder the rows of `state` between calls. It is called outside `jit`, compiles its
+        own parts, and may overwrite `state`.
         """
+
+
+class Base(NamedTuple):
+    """The model that a set of adapters changes."""
+
+    name: str  # An absolute path, or a name on the Hugging Face hub,
+    revision: str | None  # and then its commit.
+    fingerprint: str
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -110,8 +126,17 @@ class Model:
     params: Params
     tokenizer: Tokenizer
     name: str  # Identifies these weights in logs, wherever the folder is moved.
+    base: Base | None = None  # Of a model with adapters.
+    exact: Callable[[], Params] | None = None  # Reads again the weights that loading rounded.
+
+    def stored_params(self) -> Params:
+        """Host arrays for a file, in which frozen weights are exactly those that were read."""
+        flat = traverse_util.flatten_dict(devices.to_host(self.params))
+        for key, array in traverse_util.flatten_dict(self.exact() if self.exact else {}).items():
+            flat[key] = array if flat[key].dtype == jnp.bfloat16 else flat[key]
+        return traverse_util.unflatten_dict(flat)
 
     @property
     def is_large(self) -> bool:
-        """Whether decoding is dear enough, in time and memory, to do less of it at once."""
+        """Whether decoding is dear enough to rehearse and check less."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.params)) > 100_000_000

@@ -16,6 +16,7 @@ from orbax.checkpoint import v1 as ocp
 
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
+from bpg_jax.runtime import devices
 from bpg_jax.terminal import log
 
 _KEPT = 2
@@ -23,7 +24,7 @@ _KEPT = 2
 
 def save_weights(path: Path, params: Any) -> None:
     with _explained(f"The weights could not be written to {path}", "Free some space"):
-        ocp.save(path, jax.tree.map(np.asarray, params), overwrite=True)
+        ocp.save(path, devices.to_host(params), overwrite=True)
 
 
 def load_weights(path: Path) -> Any:

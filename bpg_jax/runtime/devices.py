@@ -1,5 +1,10 @@
-"""Data parallelism: weights are replicated, and each device takes one shard of a batch."""
+"""Data parallelism: each device takes one shard of a batch.
 
+Weights are replicated, except frozen ones that are too large: those are `Spread` over the devices,
+and gathered a layer at a time.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -48,8 +53,55 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """A matrix whose rows are split over the devices. The wrapping shows that inside `jit`."""
+
+    array: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+
+def spread(array: Any) -> Any:
+    return (
+        Spread(shard(array)) if array.ndim == 2 and not len(array) % count() else replicate(array)
+    )
+
+
+def whole(tree: Any) -> Any:
+    """Plain arrays. Outside `on_each_shard`, the compiler moves what it needs of them."""
+    is_manual = AXIS in jax.sharding.get_abstract_mesh().manual_axes
+
+    def gathered(x: Spread) -> Any:
+        return jax.lax.all_gather(x.array, AXIS, tiled=True) if is_manual else x.array
+
+    return _by_kind(tree, gathered, lambda x: x)
+
+
+def to_host(tree: Any) -> Any:
+    """Every host must make this call."""
+
+    def one(x: Any) -> np.ndarray:
+        is_elsewhere = is_distributed() and not getattr(x, "is_fully_replicated", True)
+        return multihost_utils.process_allgather(x, tiled=True) if is_elsewhere else np.asarray(x)
+
+    return jax.tree.map(one, whole(tree))
+
+
+def _by_kind(tree: Any, if_spread: Callable[[Any], Any], otherwise: Callable[[Any], Any]) -> Any:
+    return jax.tree.map(
+        lambda x: if_spread(x) if isinstance(x, Spread) else otherwise(x),
+        tree,
+        is_leaf=lambda x: isinstance(x, Spread),
+    )
+
+
 def replicate(tree: Any) -> Any:
-    return _place(tree, P())
+    """What is `Spread` stays so."""
+    return _by_kind(tree, lambda x: x, lambda x: _place(x, P()))
 
 
 def shard(tree: Any) -> Any:
@@ -70,14 +122,32 @@ def _place(tree: Any, spec: P) -> Any:
     return jax.tree.map(place, tree)
 
 
-def on_each_shard(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Runs `function(replicated, shard)` on each device. It must reduce its result over `AXIS`."""
+def on_each_shard(
+    function: Callable[[Any, Any], Any], *, by_rows: bool = False
+) -> Callable[[Any, Any], Any]:
+    """Runs `function(replicated, shard)` on each device.
+
+    It must reduce its result over `AXIS`, unless the results are to be joined `by_rows`.
+    """
 
     def on_device(replicated: Any, shards: Any) -> Any:
         return function(replicated, jax.tree.map(lambda x: x[0], shards))
 
-    return jax.shard_map(
-        on_device, mesh=mesh(), in_specs=(P(), P(AXIS)), out_specs=P(), check_vma=False
+    def run(replicated: Any, shards: Any) -> Any:
+        specs = _by_kind(replicated, lambda _: P(AXIS), lambda _: P()), P(AXIS)
+        result = P(AXIS) if by_rows else P()
+        mapped = jax.shard_map(
+            on_device, mesh=mesh(), in_specs=specs, out_specs=result, check_vma=False
+        )
+        return mapped(replicated, shards)
+
+    return run
+
+
+def laid_out(tree: Any, *, by_rows: bool) -> Any:
+    """Inside `jit`: split over the devices by rows, or whole on each."""
+    return jax.lax.with_sharding_constraint(
+        tree, NamedSharding(mesh(), P(AXIS) if by_rows else P())
     )
 
 

@@ -10,7 +10,9 @@ from bpg_jax.options import Options, option
 class RunOptions(Options):
     checkpoint_every: int = option(500, "Updates between checkpoints.", at_least=1)
     cache_gb: float = option(
-        2.0, "Memory for frozen features. If they need more, they are recomputed.", at_least=0
+        2.0,
+        "Memory for the frozen layers' outputs. Past it they go to disk; 0 recomputes them.",
+        at_least=0,
     )
     distributed: bool = option(False, "Join a TPU pod or Slurm job, as JAX detects it.")
     coordinator: str | None = option(None, "Join other hosts through this HOST:PORT instead.")

@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from bpg_jax.models.folder import fingerprint
 from bpg_jax.models.policy import Model, Params, Policy
+from bpg_jax.models.sources import fingerprint
+from bpg_jax.models.transformer import adapters
 from bpg_jax.runtime import devices
 
 
 class Change:
-    """The top layers of `base` or, with `train_all`, all of them."""
+    """The top layers of `base`, or their adapters, or, with `train_all`, all of it."""
 
     def __init__(self, base: Model, *, train_all: bool = False) -> None:
         self.base, self.train_all = base, train_all
@@ -22,23 +23,26 @@ class Change:
         self.frozen = devices.replicate(frozen)
 
     def applied(self, trainable: Params, name: str | None = None) -> Model:
-        """`name` saves hashing all the weights, for a model that will never reach a log."""
-        params = merge(devices.replicate(trainable), self.frozen)
-        return dataclasses.replace(self.base, params=params, name=name or fingerprint(params))
+        """`name` saves hashing the weights, for a model that will never reach a log."""
+        params, base = merge(devices.replicate(trainable), self.frozen), self.base.base
+        name = name or fingerprint(trainable if base else params, base)
+        return dataclasses.replace(self.base, params=params, name=name)
 
-    @staticmethod
-    def average(trainables: Sequence[Params]) -> Params:
+    def average(self, trainables: Sequence[Params]) -> Params:
         def mean(*arrays: Any) -> np.ndarray:
-            return np.asarray(np.mean([np.asarray(array) for array in arrays], axis=0))
+            return np.asarray(np.mean(arrays, axis=0))
 
-        return jax.tree.map(mean, *trainables)
+        trees = jax.device_get(trainables)
+        if self.base.base and len(trees) > 1:
+            return adapters.mixed(trees, [1 / len(trees)] * len(trees))
+        return jax.tree.map(mean, *trees)
 
-    @staticmethod
-    def blend(old: Params, new: Params, share: float) -> Params:
+    def blend(self, old: Params, new: Params, share: float) -> Params:
         """A step of a moving average, in which `new` has this share."""
-        return jax.tree.map(
-            lambda a, b: a + np.float32(share) * (b - a), *jax.device_get((old, new))
-        )
+        trees = jax.device_get((old, new))
+        if self.base.base:
+            return adapters.mixed(trees, [1 - share, share])
+        return jax.tree.map(lambda a, b: a + np.float32(share) * (b - a), *trees)
 
 
 def roles_of(policy: Policy, params: Params, *, train_all: bool) -> Any:

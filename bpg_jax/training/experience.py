@@ -49,6 +49,10 @@ class Experience:
         return np.add.reduceat(by_token[: len(self.start)], starts, dtype=float)
 
 
+def batch_size_for(replies: int, recipe: Recipe) -> int:
+    return recipe.batch_size or int(np.clip(2 ** np.round(np.log2(replies / 60)), 16, 64))
+
+
 def prepare(
     model: Model,
     rated: Examples,
@@ -63,8 +67,7 @@ def prepare(
         rated.records, centre_raters=recipe.centre_raters, centre_prompts=recipe.centre_prompts
     )
     examples = rated + unrated if unrated else rated
-    size = recipe.batch_size or int(np.clip(2 ** np.round(np.log2(len(rated) / 60)), 16, 64))
-    tokens = Packer(examples.prompts, examples.replies, size)
+    tokens = Packer(examples.prompts, examples.replies, batch_size_for(len(rated), recipe))
     seen = observe(model, tokens, 0 if recipe.train_all else cache_gb)
     temperatures = np.array([scoring_temperature(r) for r in examples.records], np.float32)
     start = seen.logprobs[: len(rated)]

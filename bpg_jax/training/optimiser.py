@@ -8,6 +8,8 @@ import optax
 from bpg_jax.models.policy import Params
 from bpg_jax.training.change import split
 
+_ADAPTER_RATE = 10  # Times the weights'.
+
 
 class Rates(NamedTuple):
     """Traced values, so that a schedule or a search over them compiles nothing new."""
@@ -37,6 +39,7 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
             return gradients
         penalties = {
             "weight": rates.weight_penalty,
+            "adapter": rates.weight_penalty / _ADAPTER_RATE,
             "bias": rates.bias_penalty,
             "scale": rates.scale_penalty,
         }
@@ -50,6 +53,7 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
         optax.stateless(pull),
         optax.scale_by_adam(b2=0.99),
         only("weight", rates.weight),
+        only("adapter", _ADAPTER_RATE * rates.weight),
         only("bias", rates.bias),
         only("scale", rates.scale),
     )

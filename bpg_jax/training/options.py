@@ -1,6 +1,7 @@
 """The settings of `pretrain` and `train`."""
 
 import dataclasses
+from typing import Any
 
 from bpg_jax.models.options import Loading
 from bpg_jax.options import option
@@ -14,7 +15,21 @@ class _Shared(Loading):
     trainable_layers: int | None = option(
         None, "How many of a Hugging Face model's top layers to train; 2 by default.", at_least=1
     )
+    lora_rank: int | None = option(
+        None,
+        "Train small adapters of this rank (8 is usual) in those layers, and store only them.",
+        at_least=0,
+        at_most=1024,
+    )
     seed: int = option(0, "The random seed.", at_least=0, at_most=2**31 - 1)
+
+    @property
+    def for_training(self) -> dict[str, Any]:
+        """For `load_model`."""
+        return self.keywords | {
+            "trainable_layers": self.trainable_layers,
+            "lora_rank": self.lora_rank,
+        }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

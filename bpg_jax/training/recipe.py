@@ -110,6 +110,7 @@ class RehearsalRecipe:
     length_room: float = 1.25  # A reply is cut at this times the rated ones' 95th percentile.
     # What a reply loses, in standard deviations of the ratings:
     fault_cost: float = 1.0  # for being empty or cut, if no rated reply was,
+    repeat_cost: float = 3.0  # for repeating a phrase, if no rated reply did,
     stock_cost: float = 1.0  # for being a stock reply,
     distance_cost: float = 2.0  # and, over `Rounds.reach`, for each nat of distance from the start.
     least_distance_cost: float = 0.02
@@ -132,6 +133,8 @@ class Recipe:
     max_prompt_tokens: int | None
     max_reply_tokens: int | None
     trainable_layers: int | None
+    lora_rank: int | None
+    shard_weights: bool | None
     seed: int
     method: str
     preset: str
@@ -202,6 +205,7 @@ class Recipe:
         """The "options", which flags set, and the rest of the "recipe", in the form of `begun`."""
         values = dataclasses.asdict(self)
         flags = {field.name: values.pop(field.name) for field in dataclasses.fields(TrainOptions)}
+        del flags["shard_weights"]  # It changes no result, so it may differ on resuming.
         if begun is not None and "recipe" not in begun:
             implied = _BEFORE_RECIPES["options"].items()
             return {"options": dict(item for item in flags.items() if item not in implied)}

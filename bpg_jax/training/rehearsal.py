@@ -68,7 +68,7 @@ def rehearse(
     with progress("rehearsing", count, done=state.rounds, unit="round") as bar:
         while not (reason := _reason_to_stop(state.history, len(ends), most_distance, rules)):
             updates_before = state.updates
-            _one_round(trainer, rounds, state, recipe)
+            one_round(trainer, rounds, state, recipe)
             bar.update()
             if epoch_ended := state.rounds in ends:
                 epoch = len(from_log.history) + len(state.history) + 1
@@ -104,7 +104,7 @@ class RehearsalState(RunState):
         self.history.append(metrics | {"kept": int(is_best)})
 
 
-def _one_round(trainer: Trainer, rounds: Rounds, state: RehearsalState, recipe: Recipe) -> None:
+def one_round(trainer: Trainer, rounds: Rounds, state: RehearsalState, recipe: Recipe) -> None:
     change, number = trainer.change, state.rounds
     model = change.applied(state.learners[0].trainable, "rehearsing")
     experience, cache, metrics = rounds.draw(model, number)

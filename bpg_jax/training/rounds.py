@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpg_jax.data.batching import Packer, Shape, shuffled
+from bpg_jax.data.batching import Packer, Shape, shuffled, usual
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.inference.features import FeatureCache, Observation, observe
+from bpg_jax.inference.footprint import rows_at_once
 from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.sampling import Reply, batch_size_for, sample_from_ids
+from bpg_jax.inference.sampling import Reply, sample_from_ids
+from bpg_jax.inference.wording import repeats_a_phrase, words
 from bpg_jax.judging.description import Description, describe
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
@@ -52,6 +54,8 @@ class Rounds:
         self._distance_cost = recipe.penalty * cost
         # Where raters saw cut replies, the judge knows what they think of them.
         self._fault_cost = rules.fault_cost * np.mean([r.finished for r in rated.records])
+        repeating = [repeats_a_phrase(words(r.completion or "")) for r in rated.records]
+        self._repeat_cost = rules.repeat_cost * (1 - np.mean(repeating))
         held = set(vetting.prompts) if len(prompts) >= 2 * len(vetting.prompts) else set()
         self._prompts = [prompt for prompt in prompts if prompt not in held]
         every = [*self._prompts, *held]
@@ -61,10 +65,13 @@ class Rounds:
         }
 
         # The judge knows nothing of replies much longer than the rated ones.
-        usual = rules.length_room * np.percentile(logged_lengths, 95)
-        self._max_tokens = int(min(np.ceil(usual), logged_lengths.max()))
-        lengths = np.array([len(ids) for ids in encoded])
-        self._sampled = Shape.of(1.5 * batch_size_for(start) * lengths.mean(), lengths.max())
+        room = rules.length_room * np.percentile(logged_lengths, 95)
+        self._max_tokens = int(min(np.ceil(room), logged_lengths.max()))
+        lengths = usual(np.array([len(ids) for ids in encoded]))
+        rows = min(
+            rows_at_once(start, lengths.max() + self._max_tokens), size.prompts * size.replies
+        )
+        self._sampled = Shape.of(1.5 * rows * lengths.mean(), lengths.max())
         others = unrated or Examples([], [], [])
         longest_prompt = max([lengths.max(), *map(len, others.prompts)])
         longest_reply = max([self._max_tokens, *map(len, others.replies)])
@@ -98,6 +105,7 @@ class Rounds:
         )
         faulty = np.array([not (reply.finished and reply.text.strip()) for reply in replies])
         scores = ratings / self.judge.scale.deviation - self._fault_cost * faulty
+        scores -= self._repeat_cost * np.array([repeats_a_phrase(words(r.text)) for r in replies])
         groups = np.arange(len(drawn)) // size.replies
         scores -= self._distance_cost * distances + rules.stock_cost * stockness(
             drawn.records, self.judge.rarity

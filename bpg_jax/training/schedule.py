@@ -11,8 +11,9 @@ def sharpening_epochs(recipe: Recipe) -> int:
 
     Sharpening raises the ratings of sampled replies and leaves greedy ones as they were. As a
     candidate of its own, it is the bar that any change to what the model says must clear.
+    Adapters leave the scale alone, since an adapter's file has no place for it.
     """
-    return int(recipe.folds > 1 and recipe.epochs > 3)
+    return int(recipe.folds > 1 and recipe.epochs > 3 and not recipe.lora_rank)
 
 
 def rates_at(epoch: int, recipe: Recipe, replies: int) -> Rates:

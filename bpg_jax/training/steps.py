@@ -176,7 +176,9 @@ def _gradients(
 
 
 def _features(program: Program, params: Params, data: Minibatch) -> Features:
-    return program.policy.trunk(params, data.batch) if data.features is None else data.features
+    if data.features is not None:
+        return data.features
+    return program.policy.trunk(params, data.batch, learning=program.train_all)
 
 
 def _rated(data: Minibatch) -> Array:

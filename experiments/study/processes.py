@@ -7,6 +7,7 @@ import time
 
 BPG = (sys.executable, "-m", "bpg_jax")
 ENVIRONMENT = {
+    "JAX_ENABLE_COMPILATION_CACHE": "false",  # Every run is timed as a first one.
     "HF_HUB_DISABLE_TELEMETRY": "1",  # TRL would report each run.
     # `bpg` has glibc reuse freed memory, which is quicker. PyTorch gets the same.
     "MALLOC_MMAP_MAX_": "0",

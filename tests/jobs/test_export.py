@@ -4,8 +4,8 @@ import pytest
 
 import bpg_jax
 from bpg_jax.files import as_path
-from bpg_jax.models import huggingface
 from bpg_jax.models.folder import load_model, save_model
+from bpg_jax.models.huggingface import weights
 from tests.models.huggingface_folders import write_model
 
 
@@ -38,7 +38,7 @@ def test_an_export_is_the_same_model_in_plain_files(bpg, model, tmp_path):
 
 def test_overwriting_takes_the_flag_and_leaves_no_old_shard(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(huggingface, "_SHARD_BYTES", 50_000)
+        patch.setattr(weights, "_SHARD_BYTES", 50_000)
         assert "model.safetensors.index.json" in bpg_jax.export(model, tmp_path).files
     with pytest.raises(bpg_jax.UserError, match="--overwrite"):
         bpg_jax.export(model, tmp_path)
@@ -65,7 +65,7 @@ def test_a_failed_write_keeps_the_earlier_export(model, tmp_path, monkeypatch):
 
     bpg_jax.export(model, tmp_path)
     before = contents(tmp_path)
-    monkeypatch.setattr(huggingface, "_write_params", disk_full)
+    monkeypatch.setattr(weights, "write_weights", disk_full)
     with pytest.raises(OSError, match="No space"):
         bpg_jax.export(model, tmp_path, overwrite=True)
     assert contents(tmp_path) == before

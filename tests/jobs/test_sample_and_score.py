@@ -75,9 +75,9 @@ def test_draws_follow_the_distribution_exactly():
 def test_chat_sees_the_prompts_that_training_would(tiny_model, tmp_path, bpg, monkeypatch):
     said = ["table 1 wants pie", "table 1 wants stew", "table 2 wants tart"]
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(["soup", "/reset", "", *said])))
-    compiled = sampling._decode_shards._cache_size()
+    compiled = sampling.prefill._cache_size()
     messages = json.loads(bpg("chat", "--model", tiny_model, "--json")[1])["messages"]
-    assert sampling._decode_shards._cache_size() <= compiled + 1
+    assert sampling.prefill._cache_size() <= compiled + 1
     assert [message["content"] for message in messages[::2]] == said
     write_records(tmp_path / "c.jsonl", [{"messages": messages}])
     bpg_jax.sample(tiny_model, tmp_path / "c.jsonl", tmp_path / "s.jsonl", Decoding(temperature=0))

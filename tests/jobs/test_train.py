@@ -52,8 +52,13 @@ def test_train_all_moves_the_lower_layers_too(tiny_model, rated_log, tmp_path):
     assert all((before[name] != after[name]).any() for name in before)
 
 
-def test_cached_equals_uncached(tiny_model, rated_log, trained_model, tmp_path):
-    bpg_jax.train(tiny_model, rated_log, tmp_path, BRIEF, run=RunOptions(cache_gb=1e-9))
+@pytest.mark.parametrize("cache_gb", [0, 1e-9])
+def test_features_in_memory_on_disk_or_recomputed_are_alike(
+    cache_gb, tiny_model, rated_log, trained_model, tmp_path, caplog
+):
+    caplog.set_level("INFO", "bpg_jax")
+    bpg_jax.train(tiny_model, rated_log, tmp_path, BRIEF, run=RunOptions(cache_gb=cache_gb))
+    assert ("they are kept in" in caplog.text) == bool(cache_gb)
     for name, array in weights(trained_model).items():
         np.testing.assert_allclose(weights(tmp_path)[name], array, atol=1e-4, err_msg=name)
 

@@ -13,9 +13,11 @@ from bpg_jax.data.records import Message, Record
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.inference.scoring import encode_for, score_examples
-from bpg_jax.models import huggingface
-from bpg_jax.models.huggingface_config import read_policy
-from bpg_jax.models.policy import Model
+from bpg_jax.models.folder import load_model
+from bpg_jax.models.huggingface.families import read_architecture
+from bpg_jax.models.huggingface.weights import tensor_name
+from bpg_jax.models.options import Loading
+from bpg_jax.models.transformer.loading import policy_for
 
 SPECIAL = ["<|text|>", "<|open|>", "<|close|>"]
 TEMPLATE = """{{ bos_token }}{% for message in messages %}
@@ -96,26 +98,37 @@ def write_model(folder, **config):
     """A whole folder, made without torch."""
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | config))
-    params = traverse_util.flatten_dict(random_params(read_policy(folder / "config.json")))
+    params = traverse_util.flatten_dict(random_params(policy_of(folder)))
     del params[("log_scale",)]
-    tensors = {huggingface._tensor_name(path): leaf for path, leaf in params.items()}
+    tensors = {tensor_name(path): leaf for path, leaf in params.items()}
     save_file(tensors, folder / "model.safetensors")
     return write_tokenizer(folder)
 
 
+def policy_of(folder, dtype="float32", **changes):
+    return policy_for(read_architecture(folder / "config.json"), Loading(dtype=dtype), changes, {})
+
+
 def load(name):
-    return Model(*huggingface.load_pretrained(str(name)), name="test")
+    return load_model(name)
 
 
-def assert_matches_transformers(model, name, *, max_tokens=12):
+def assert_matches_transformers(model, name, *, max_tokens=12, adapter=None):
     """Equal ids, log-probs and greedy replies. Returns the largest gap between log-probs."""
     import torch
     import transformers
 
     theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    # For a Qwen2, AutoTokenizer would put Qwen's splitting rules in place of the test's own.
-    qwen = theirs.config.model_type == "qwen2"
-    reader = transformers.PreTrainedTokenizerFast if qwen else transformers.AutoTokenizer
+    if adapter:
+        import peft
+
+        theirs = peft.PeftModel.from_pretrained(theirs, adapter)
+    # For some families, AutoTokenizer would put their splitting rules in place of the test's own.
+    reader = (
+        transformers.AutoTokenizer
+        if theirs.config.model_type == "llama"
+        else transformers.PreTrainedTokenizerFast
+    )
     tokenizer = reader.from_pretrained(name)
     examples = encode_for(model, RECORDS)
     scores = score_examples(model, examples)
@@ -131,7 +144,10 @@ def assert_matches_transformers(model, name, *, max_tokens=12):
         with torch.no_grad():
             logits = theirs(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
             drawn = theirs.generate(
-                torch.tensor([prompt]), do_sample=False, max_new_tokens=max_tokens
+                input_ids=torch.tensor([prompt]),
+                attention_mask=torch.ones(1, len(prompt)),
+                do_sample=False,
+                max_new_tokens=max_tokens,
             )
         gaps.extend(abs(scores[row] - logits.log_softmax(1)[range(len(reply)), reply].numpy()))
         assert replies[row].token_ids == drawn[0, len(prompt) :].tolist()

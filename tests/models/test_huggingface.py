@@ -3,11 +3,13 @@
 import json
 
 import huggingface_hub
+import huggingface_hub.errors
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from bpg_jax.errors import UserError
+from bpg_jax.models.folder import load_model
 from tests.models.huggingface_folders import CONFIG, load, write_model
 
 
@@ -35,7 +37,7 @@ def test_a_hub_name_fetches_data_files_of_one_revision(folder, requests):
     assert load("owner/model").policy == load(folder).policy
     assert [revision for revision, _ in requests] == [None, "abc123"]
     kinds = {pattern.rpartition(".")[2] for _, patterns in requests for pattern in patterns}
-    assert kinds == {"json", "jinja", "safetensors"}
+    assert kinds == {"json", "jinja", "model", "txt", "safetensors"}
 
 
 @pytest.mark.parametrize("name", ["modle", "runs/modle", "./a/b", "a/b/c", "/a/b", "~/modle"])
@@ -51,6 +53,30 @@ def test_an_unknown_hub_name_is_explained():
         load("owner/modle")
 
 
+def test_a_revision_can_be_pinned(folder, requests):
+    assert load_model("owner/model@v2", lora_rank=1).base[:2] == ("owner/model", "abc123")
+    assert [revision for revision, _ in requests] == ["v2", "abc123"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "phrase"),
+    [
+        ("GatedRepoError", "Accept its terms"),
+        ("RevisionNotFoundError", "no such revision"),
+        ("RepositoryNotFoundError", "no such model"),
+        ("OfflineModeIsEnabled", "HF_HUB_OFFLINE"),
+    ],
+)
+def test_a_hub_error_says_what_happened(kind, phrase, monkeypatch):
+    def fail(*_, **__):
+        cause = getattr(huggingface_hub.errors, kind)
+        raise huggingface_hub.errors.LocalEntryNotFoundError("not cached") from cause.__new__(cause)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    with pytest.raises(UserError, match=phrase):
+        load("owner/model")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -59,6 +85,7 @@ def test_an_unknown_hub_name_is_explained():
         ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type='dynamic'"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor=0.5"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "has no 'factor'"),
+        ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ({"hidden_act": "gelu"}, "hidden_act='gelu'"),
         ({"use_sliding_window": True}, "use_sliding_window=True"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "'sliding_attention'"),

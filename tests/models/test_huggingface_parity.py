@@ -1,5 +1,6 @@
 """Against transformers, on models that transformers made."""
 
+import copy
 import dataclasses
 import json
 import os
@@ -7,10 +8,13 @@ import os
 import jax
 import pytest
 
+import bpg_jax
 from bpg_jax.files import as_path
-from bpg_jax.models import huggingface
+from bpg_jax.models.folder import load_model
+from bpg_jax.models.huggingface import saving, weights
 from tests.models.huggingface_folders import (
     CONFIG,
+    RECORDS,
     assert_matches_transformers,
     load,
     write_tokenizer,
@@ -38,12 +42,42 @@ VARIANTS = {
         "num_hidden_layers": 1,
         "rms_norm_eps": 0.01,
     },
+    # Every window is shorter than the texts.
+    "qwen 3": {
+        "model_type": "qwen3",
+        "head_dim": 16,
+        "use_sliding_window": True,
+        "sliding_window": 7,
+        "max_window_layers": 1,
+    },
+    "mistral": {"model_type": "mistral", "sliding_window": 5},
+    "gemma 3": {
+        **{"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 9},
+        **{"sliding_window": 6, "sliding_window_pattern": 2},
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+    "smollm 3": {
+        "model_type": "smollm3",
+        "no_rope_layer_interval": 2,
+        "use_sliding_window": True,
+        "sliding_window": 9,
+        "pad_token_id": None,
+    },
+    "phi 3": {
+        **{"model_type": "phi3", "sliding_window": 11, "pad_token_id": None},
+        **{"original_max_position_embeddings": 400, "partial_rotary_factor": 0.75},
+        "rope_scaling": {
+            "type": "longrope",
+            "short_factor": [1.0, 1.5, 3.0],
+            "long_factor": [2.0, 4.0, 8.0],
+        },
+    },
 }
 
 
 def make(folder, variant, dtype="float32", **saving):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(**CONFIG | VARIANTS[variant])
+    config = transformers.AutoConfig.for_model(**CONFIG | copy.deepcopy(VARIANTS[variant]))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     for parameter in model.parameters():  # By default biases are 0 and gains 1, hiding mistakes.
         torch.nn.init.normal_(parameter, std=0.3)
@@ -65,11 +99,44 @@ def test_sharded_models_match_going_in_and_coming_out(tmp_path, monkeypatch, var
     model = load(source)
     assert_matches_transformers(model, source)
 
-    monkeypatch.setattr(huggingface, "_SHARD_BYTES", 50_000)
-    huggingface.save_pretrained(trained(model), as_path(out))
+    monkeypatch.setattr(weights, "_SHARD_BYTES", 50_000)
+    saving.save_pretrained(trained(model), as_path(out))
     assert_matches_transformers(trained(model), out)
     assert transformers.AutoModelForCausalLM.from_pretrained(out).dtype == torch.float32
     assert all(len(list(folder.glob("*.safetensors"))) > 1 for folder in (source, out))
+
+
+@pytest.mark.parametrize("variant", sorted(set(VARIANTS) - {"biases"}))
+def test_each_family_matches_before_training_and_after_lora(tmp_path, variant):
+    pytest.importorskip("peft")
+    base = make(tmp_path / "base", variant)
+    assert_matches_transformers(load(base), base)
+    rows = [
+        {"prompt": [m.as_dict() for m in r.prompt], "completion": r.completion} for r in RECORDS
+    ]
+    layers = 3 if variant in ("gemma 3", "mistral") else 2  # Past 2, layers are recomputed.
+    settings = {"lora_rank": 2, "trainable_layers": layers, "steps": 1, "learning_rate": 0.01}
+    bpg_jax.pretrain(rows, tmp_path / "tuned", model=base, **settings)
+    tuned = load_model(tmp_path / "tuned")
+    with pytest.raises(AssertionError):
+        assert_matches_transformers(tuned, base)
+    bpg_jax.export(tmp_path / "tuned", tmp_path / "adapter", adapter=True)
+    assert_matches_transformers(tuned, base, adapter=tmp_path / "adapter")
+    bpg_jax.export(tmp_path / "tuned", tmp_path / "merged")
+    assert_matches_transformers(tuned, tmp_path / "merged")
+
+
+def test_the_logit_scale_goes_into_gemma_s_last_norm(tmp_path):
+    model = trained(load(make(tmp_path / "in", "gemma 3")))
+    saving.save_pretrained(model, as_path(tmp_path / "out"))
+    assert_matches_transformers(model, tmp_path / "out")
+
+
+@pytest.mark.parametrize("variant", ["qwen 3", "gemma 3", "smollm 3", "phi 3"])
+def test_a_config_as_published_means_what_transformers_rewrites_it_to(tmp_path, variant):
+    policy = load(make(tmp_path, variant)).policy
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | VARIANTS[variant]))
+    assert load(tmp_path).policy == policy
 
 
 def test_the_older_spelling_of_rotary_scaling_means_the_same(tmp_path):
@@ -89,7 +156,7 @@ def test_smollm2_matches_going_in_and_coming_out(tmp_path):
         f"largest gap, as published: {assert_matches_transformers(model, name, max_tokens=40):.1e}"
     )
     model = trained(model)
-    huggingface.save_pretrained(model, as_path(tmp_path))
+    saving.save_pretrained(model, as_path(tmp_path))
     print(
         f"largest gap, exported: {assert_matches_transformers(model, tmp_path, max_tokens=40):.1e}"
     )

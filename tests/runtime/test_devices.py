@@ -1,6 +1,8 @@
 """Several CPU devices, and two real processes over loopback, against one device."""
 
+import dataclasses
 import functools
+import json
 import os
 import signal
 import socket
@@ -17,6 +19,7 @@ from bpg_jax.data.reading import read_rated
 from bpg_jax.inference import sampling
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
+from bpg_jax.models.huggingface.families import FAMILIES
 from bpg_jax.training import steps
 from bpg_jax.training.change import Change
 from bpg_jax.training.cross_validation import log_trainer
@@ -24,6 +27,7 @@ from bpg_jax.training.experience import prepare
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.trainer import Weighting, minibatch
+from tests.models.huggingface_folders import write_model
 from tests.support import lines, weights
 
 # 30 does not divide by 4.
@@ -99,24 +103,69 @@ def test_two_processes_agree_with_one(start, one_device, tmp_path):
     assert_close(tmp_path, one_device)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_training_and_sampling_lower_for_tpu_and_cuda(dtype, tiny_model, rated_log):
-    model = load_model(tiny_model, dtype=dtype)
-    recipe = Recipe.of(bpg_jax.TrainOptions(critic="gtd", train_all=True))
-    experience, _ = prepare(model, encode_for(model, read_rated(rated_log)), recipe, cache_gb=0)
-    trainer = log_trainer(Change(model, train_all=True), experience, None, recipe)
+SHARDED = """
+import json, sys, bpg_jax
+from bpg_jax.inference.footprint import weight_bytes
+from bpg_jax.models.folder import load_model
+base, out, flags = sys.argv[1], sys.argv[2], {"shard_weights": True}
+rows = [{"prompt": f"Day {i}?", "completion": "abc"[i % 3], "rating": i % 2} for i in range(22)]
+settings = {"lora_rank": 2, "trainable_layers": int(sys.argv[3]), "folds": 1, "epochs": 2}
+bpg_jax.train(base, rows, out, **settings, **flags)
+drawn = bpg_jax.sample(out, rows, max_tokens=20, **flags).records
+print(json.dumps([weight_bytes(load_model(base, lora_rank=2, **flags)), drawn]))
+"""
+
+
+@pytest.mark.parametrize("layers", ["2", "3"])
+def test_frozen_weights_sharded_over_four_devices_give_one_device_s_results(layers, tmp_path):
+    def run(devices):
+        command = [sys.executable, "-c", SHARDED, base, tmp_path / devices, layers]
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": devices, "JAX_PLATFORMS": "cpu"}
+        return json.loads(subprocess.check_output(command, env=environment))
+
+    base = write_model(tmp_path / "base")
+    (whole, expected), (each, actual) = run("1"), run("4")
+    assert 0.25 < each / whole < 0.3
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert ours["token_ids"] == theirs["token_ids"]
+        assert ours["logprobs"] == pytest.approx(theirs["logprobs"], abs=1e-3)
+
+
+def lowered(function, *arguments):
+    exported = jax.export.export(jax.jit(function), platforms=["tpu", "cuda"])(*arguments)
+    return exported.mlir_module()
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [("lstm", "float32"), ("lstm", "bfloat16"), *((name, "bfloat16") for name in FAMILIES)],
+)
+def test_training_and_sampling_lower_for_tpu_and_cuda(
+    family, dtype, tiny_model, rated_log, tmp_path
+):
+    if train_all := family == "lstm":
+        model = load_model(tiny_model, dtype=dtype)
+    else:
+        window = {} if family == "llama" else {"sliding_window": 4, "use_sliding_window": True}
+        base = write_model(tmp_path, model_type=family, head_dim=8, num_hidden_layers=4, **window)
+        model = load_model(base, dtype=dtype, lora_rank=2, trainable_layers=3)
+    recipe = Recipe.of(bpg_jax.TrainOptions(critic="gtd", train_all=train_all))
+    experience, _ = prepare(model, encode_for(model, read_rated(rated_log)[:8]), recipe, cache_gb=0)
+    trainer = log_trainer(Change(model, train_all=train_all), experience, None, recipe)
+    policy = model.policy if train_all else dataclasses.replace(model.policy, platform="tpu")
     packed = experience.tokens.pack(experience.tokens.in_order()[0])
     learner, data = trainer.new_learner(), minibatch(experience, None, packed, Weighting())
-    prompts = jax.tree.map(lambda x: x[0], data.batch[:2])
-    sampler = sampling.Sampler(model.policy, model.tokenizer.end_ids, 8, greedy=False, nucleus=True)
-    uniforms = np.zeros((len(prompts[1].lengths), 8), np.float32)
-    for function, arguments in [
-        (
-            functools.partial(steps.update, trainer.program),
-            (learner, None, trainer.constants, data, Rates(1e-3)),
-        ),
-        (functools.partial(sampling.decode, sampler), (model.params, *prompts, uniforms, 1.0, 0.9)),
-    ]:
-        exported = jax.export.export(jax.jit(function), platforms=["tpu", "cuda"])(*arguments)
-        assert "stablehlo.while" in exported.mlir_module()
-        assert ("xbf16>" in exported.mlir_module()) == (dtype == "bfloat16")
+    update = functools.partial(steps.update, trainer.program._replace(policy=policy))
+
+    def first_token(params, shards):
+        state = sampling.prefill(policy, params, shards)
+        _, hidden = policy.decode_step(params, state, np.zeros(8, np.int32), 0)
+        return sampling.choose(
+            dtype, False, True, policy.output_layer(params), hidden, np.zeros(8), 1.0, 0.9
+        )
+
+    for text in (
+        lowered(update, learner, None, trainer.constants, data, Rates(1e-3)),
+        lowered(first_token, model.params, data.batch[:2]),
+    ):
+        assert ("xbf16>" in text) == (dtype == "bfloat16")

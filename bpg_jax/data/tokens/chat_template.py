@@ -14,6 +14,8 @@ from bpg_jax.data.records import Message, Prompt
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
 
+TEMPLATES = "additional_chat_templates"  # A folder of named ones.
+
 
 class ChatTemplate:
     """`settings` are those of tokenizer_config.json."""
@@ -31,6 +33,8 @@ class ChatTemplate:
                 f"{folder} has no chat template. Use the model's chat or instruct version, "
                 "or put the template that it is served with in chat_template.jinja."
             )
+        if (file := folder / TEMPLATES / "tool_use.jinja").exists():
+            listed["tool_use"] = file.read_text(encoding="utf-8")
         self.thinks = "think>" in source
         try:
             self._plain = _environment().from_string(source)

@@ -11,20 +11,23 @@ from typing import Any
 import tokenizers
 
 from bpg_jax.data.records import Message, Prompt
-from bpg_jax.data.tokens.chat_template import ChatTemplate
+from bpg_jax.data.tokens.chat_template import TEMPLATES, ChatTemplate
 from bpg_jax.data.tokens.reply_form import END_THINK, QUESTION, THINK, ReplyForm
 from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 
 # All of a Hugging Face folder but its weights. They are kept as they came, for `export`.
-FILES = (
+_SETTINGS = (
     "config.json",
     "generation_config.json",
-    "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
-    "chat_template.jinja",
+)
+FILES = (
+    *_SETTINGS,
+    *("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json"),
+    *("chat_template.jinja", "chat_template.json", f"{TEMPLATES}/*.jinja"),
 )
 _EXCHANGE = (QUESTION, Message("assistant", "Reply"))
 _MANY_MESSAGES = 32  # A longer conversation is measured from its end, and never encoded whole.
@@ -41,8 +44,9 @@ class ChatTokenizer(Tokenizer):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         present = [name for name in FILES if (folder / name).exists()]
+        present += [f"{TEMPLATES}/{file.name}" for file in (folder / TEMPLATES).glob("*.jinja")]
         self._files = {name: (folder / name).read_bytes() for name in present}
-        json_files = {name: read_json(folder / name) for name in present if name.endswith(".json")}
+        json_files = {name: read_json(folder / name) for name in present if name in _SETTINGS}
         config = json_files.get("config.json", {})
         settings = json_files.get("special_tokens_map.json", {})
         settings |= json_files.get("tokenizer_config.json", {})
@@ -81,6 +85,7 @@ class ChatTokenizer(Tokenizer):
 
     def save(self, folder: Path) -> None:
         for name, content in self._files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
 
     def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:

@@ -44,7 +44,7 @@ def test_a_vllm_exchange_gives_everything_that_training_needs(tmp_path):
     assert record.origin == Origin(
         model="bot", temperature=0.6, left_to_server=("top_p", "min_p", "repetition_penalty")
     )
-    assert not warnings
+    assert "left top_p, min_p, repetition_penalty to the server" in warnings
     write_records(tmp_path / "out.jsonl", [record.fields])
     assert read_records(tmp_path / "out.jsonl") == [record]
 

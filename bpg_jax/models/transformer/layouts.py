@@ -9,9 +9,11 @@ from jax import Array
 
 from bpg_jax.core.ragged import Ragged, rearrange
 from bpg_jax.models.policy import Batch
+from bpg_jax.models.transformer.attention import Kernel, Softmax, attend
 
 _CHUNKS = 16
 _SMALLEST_CHUNK = 256  # Tokens. A smaller product spends its time reading the weights.
+_PADDED = 192  # Tokens in a row.
 
 
 class Joined(NamedTuple):
@@ -45,12 +47,42 @@ class Joined(NamedTuple):
         return both[: self.prompt_slots], both[self.prompt_slots :]
 
 
+class Rows(NamedTuple):
+    """Tokens as they come: flat, [N], through dense products, and padded for attention alone."""
+
+    ids: Array
+    layout: Ragged
+
+    @property
+    def positions(self) -> Array:
+        return self.layout.positions
+
+    @property
+    def nodes(self) -> Array:
+        """[B, T]: each token's index."""
+        return self.layout.pad(jnp.arange(self.layout.capacity))
+
+    def map(self, function: Callable[..., Any], *arrays: Array) -> Any:
+        return function(*arrays)
+
+    def attend(self, queries: Array, keys: Array, values: Array, kernel: Kernel) -> Array:
+        pad = self.layout.pad
+        return self.layout.unpad(attend(pad(queries), pad(keys), pad(values), kernel))
+
+    def flat(self, by_node: Array) -> Array:
+        return by_node
+
+    def by_token(self, by_node: Array) -> Array:
+        return by_node
+
+
 class Trie(NamedTuple):
     """A batch with one node for all the tokens that have the same tokens before them.
 
     A causal model gives those the same output, and logs are full of them: a system prompt, several
     replies to one prompt, the earlier turns of a conversation. Nodes fill the front of a fixed
     array of C chunks of K, and `map` skips the empty chunks, so no new shape is compiled.
+    Skipping is a branch, at which an accelerator would wait for its host, so this is for CPUs.
     """
 
     size: Array  # The number of nodes.
@@ -58,6 +90,7 @@ class Trie(NamedTuple):
     positions: Array  # [C, K]
     rows: Array  # [C, K]: the first row that holds each node
     nodes: Array  # [B, T]: each token's node; node 0 past a row's end
+    layout: Ragged
 
     @classmethod
     def of(cls, ids: Array, layout: Ragged) -> "Trie":
@@ -73,7 +106,7 @@ class Trie(NamedTuple):
         size = layout.capacity + -layout.capacity % chunks
         cells = _inverse(jnp.where(new, numbers, -1).ravel(), size).clip(0).reshape(chunks, -1)
         nodes = jnp.where(layout.mask, jnp.take_along_axis(numbers, firsts, axis=0), 0)
-        return cls(new.sum(), padded.ravel()[cells], cells % width, cells // width, nodes)
+        return cls(new.sum(), padded.ravel()[cells], cells % width, cells // width, nodes, layout)
 
     def map(self, function: Callable[..., Any], *arrays: Array) -> Any:
         """`function` of each chunk of `arrays`, or zeros for a chunk that holds no node."""
@@ -89,27 +122,47 @@ class Trie(NamedTuple):
 
         return jax.lax.map(one, (jnp.arange(0, self.ids.size, self.ids.shape[1]), arrays))
 
-    def pad(self, by_node: Array) -> Array:
-        """[C, K, ...] to [B, T, ...]"""
-        return by_node.reshape(-1, *by_node.shape[2:])[self.nodes]
+    def attend(self, queries: Array, keys: Array, values: Array, kernel: Kernel) -> Array:
+        """Short rows are padded. Long ones go chunk by chunk, past those that they cannot see."""
+        if (longest := self.layout.longest) <= _PADDED:
+            padded = [self.flat(part)[self.nodes] for part in (queries, keys, values)]
+            attended = attend(padded[0], padded[1], padded[2], kernel)
+            return self.flat(attended)[self.rows * longest + self.positions]
+        chunks, seen = jnp.arange(len(queries)), self._chunks_seen()
+        keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
 
-    def sees(self, chunk: Array, other: Array) -> Array:
-        """[K, K]: whether each node of `chunk` is, or follows, each node of `other`."""
+        def one_chunk(chunk: Array) -> Array:
+            def read(other: Array) -> Softmax:
+                visible = self._sees(chunk, other, kernel)
+                return Softmax.of(queries[chunk], keys[other], values[other], visible, kernel.dtype)
+
+            def step(softmax: Softmax, other: Array) -> tuple[Softmax, None]:
+                more = seen[chunk, other] & (other < chunk)
+                return jax.lax.cond(more, lambda: softmax.plus(read(other)), lambda: softmax), None
+
+            return jax.lax.scan(step, read(chunk), chunks)[0].mean(queries.shape[1:])
+
+        return self.map(one_chunk, chunks)
+
+    def flat(self, by_node: Array) -> Array:
+        """[C, K, ...] to the array that `nodes` indexes."""
+        return by_node.reshape(-1, *by_node.shape[2:])
+
+    def by_token(self, by_node: Array) -> Array:
+        return self.flat(by_node)[self.layout.unpad(self.nodes)]
+
+    def _sees(self, chunk: Array, other: Array, kernel: Kernel) -> Array:
+        """[K, K]: whether each node of `chunk` sees each node of `other`."""
         width = self.ids.shape[1]
         on_the_way = self.nodes[self.rows[chunk]][:, self.positions[other]]
-        is_earlier = self.positions[other] <= self.positions[chunk][:, None]
-        return is_earlier & (on_the_way == other * width + jnp.arange(width))
+        in_reach = kernel.sees(self.positions[chunk][:, None] - self.positions[other])
+        return in_reach & (on_the_way == other * width + jnp.arange(width))
 
-    def chunks_seen(self) -> Array:
-        """[C, C]: whether a chunk holds a node, and any of its rows passes through the other."""
+    def _chunks_seen(self) -> Array:
+        """[C, C]: whether any of a chunk's rows passes through the other."""
         count, width = self.ids.shape
         passes = (self.nodes[:, :, None] // width == jnp.arange(count)).any(axis=1)
-        is_earlier = jnp.tril(jnp.ones((count, count), bool))
-        return (
-            passes[self.rows].any(axis=1)
-            & is_earlier
-            & (jnp.arange(count) * width < self.size)[:, None]
-        )
+        return passes[self.rows].any(axis=1)
 
 
 def _inverse(places: Array, size: int) -> Array:

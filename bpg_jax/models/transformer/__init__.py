@@ -1,0 +1,1 @@
+"""Decoder-only transformers: every supported family is these blocks with other settings."""

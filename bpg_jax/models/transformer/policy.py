@@ -1,0 +1,257 @@
+"""A transformer as a Policy."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bpg_jax.core.ragged import Ragged
+from bpg_jax.data.batching import round_up
+from bpg_jax.errors import UserError
+from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, logit_scale
+from bpg_jax.models.transformer import stack
+from bpg_jax.models.transformer.architecture import Architecture
+from bpg_jax.models.transformer.attention import attend, attend_to_cache
+from bpg_jax.models.transformer.blocks import Block, Kind, normalise
+from bpg_jax.models.transformer.layouts import Joined, Rows, Trie
+from bpg_jax.runtime import devices
+
+Cache = tuple[Array, Array]  # Keys and values, each [B, groups, S, D].
+
+UNROLLED = 2  # A head of this many layers keeps its activations. A deeper one recomputes them.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class DecodeState:
+    """Every prompt ends at the same slot, so that a step writes to one slot of every row."""
+
+    firsts: Array  # [B]: the slot of each row's first token.
+    caches: tuple[Cache, ...]
+    last: int = dataclasses.field(metadata={"static": True})  # That of a prompt's last token.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransformerPolicy:
+    """The trunk is the embedding and the lower blocks; the head is the rest."""
+
+    architecture: Architecture
+    max_prompt_tokens: int
+    max_reply_tokens: int
+    trainable_layers: int
+    lora_rank: int = 0  # If not 0, the head's blocks have adapters, and only those are trained.
+    dtype: str = "float32"
+    platform: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.trainable_layers <= self.layers:
+            raise UserError(
+                f"--trainable_layers={self.trainable_layers} is out of range. "
+                f"Give a number from 1 to {self.layers}, this model's number of layers."
+            )
+
+    @property
+    def layers(self) -> int:
+        return len(self.architecture.layers)
+
+    @property
+    def frozen_layers(self) -> int:
+        return self.layers - self.trainable_layers
+
+    @property
+    def usual_max_tokens(self) -> int:
+        return min(self.max_reply_tokens, 512)
+
+    @functools.cached_property
+    def kinds(self) -> list[Kind]:
+        shape, layers = self.architecture.block, self.architecture.layers
+        return [Kind(shape, layer, self.dtype, self.platform) for layer in layers]
+
+    def init(self, key: Array) -> Params:
+        """Random parameters, without adapters."""
+        model, keys = self.architecture, jax.random.split(key, self.layers + 2)
+        x = jnp.zeros((1, model.block.hidden_size))
+        block = jax.jit(lambda key: Block(self.kinds[0]).init(key, x)["params"])  # Traced once.
+        params = {f"layers_{i}": block(keys[i]) for i in range(self.layers)}
+        gains = jnp.full(model.block.hidden_size, 1 - model.block.gain_offset, jnp.float32)
+        params |= {"norm": {"weight": gains}, "log_scale": jnp.zeros(())}
+        for i, name in enumerate(["embed_tokens"] if model.tied else ["embed_tokens", "lm_head"]):
+            table = jax.random.normal(keys[-1 - i], (model.vocab_size, model.block.hidden_size))
+            params[name] = {"weight": 0.02 * table}
+        return params
+
+    def roles(self, params: Params) -> Any:
+        roles = {f"layers_{i}": "weight" for i in range(self.frozen_layers, self.layers)}
+        roles |= {"norm": "weight", "lm_head": "weight", "log_scale": "scale"}
+
+        def role(path: tuple[Any, ...], _: Any) -> str:
+            if not self.lora_rank:
+                return roles.get(path[0].key, "frozen")
+            return "adapter" if "lora_" in str(path[-1]) else "frozen"
+
+        return jax.tree.map_with_path(role, params)
+
+    def trunk(self, params: Params, batch: Batch, *, learning: bool = False) -> Features:
+        return self._outputs(params, batch, [self.frozen_layers], learning)[0]
+
+    def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
+        # States two thirds of the way up say most about a reply. Later ones look ahead.
+        depths = [self.frozen_layers, max(2 * self.layers // 3, 1)]
+        features, middle = self._outputs(params, batch, depths, learning=False)
+        return features, self.critic_features(middle.reply)
+
+    def _outputs(
+        self, params: Params, batch: Batch, depths: Sequence[int], learning: bool
+    ) -> list[Features]:
+        """The residual stream after each of these numbers of blocks."""
+        joined = Joined.of(batch)
+        ids = joined.join(batch.prompt_ids, batch.previous_ids)
+        tokens = Rows(ids, joined.layout) if learning else self._tokens(ids, joined.layout)
+        outputs = self._read(params, tokens, depths, learning)[0]
+        return [Features(*joined.split(tokens.by_token(x))) for x in outputs]
+
+    def _tokens(self, ids: Array, layout: Ragged) -> Rows | Trie:
+        return Trie.of(ids, layout) if self.platform == "cpu" else Rows(ids, layout)
+
+    def _read(
+        self, params: Params, tokens: Rows | Trie, depths: Sequence[int], learning: bool
+    ) -> tuple[list[Array], list[Cache]]:
+        """From the embedding up: the stream at each depth, and each layer's keys and values."""
+        x, end = (
+            _embed(self.architecture.embedding_scale, params["embed_tokens"], tokens.ids),
+            max(depths),
+        )
+        outputs = dict.fromkeys(depths, x)
+        memory: list[Cache] = []
+        # Layers share a loop if they have the same arrays, of the same types.
+        alike = itertools.groupby(range(end), lambda i: _structure(params[f"layers_{i}"]))
+        for numbers in (list(group) for _, group in alike):
+            wanted = [depth for depth in depths if depth - 1 in numbers]
+            relative = [depth - numbers[0] for depth in (*wanted, numbers[-1] + 1)]
+            passed = self._through(params, numbers, x, tokens, relative, [""] * learning)
+            *found, x = passed.outputs
+            outputs |= dict(zip(wanted, found, strict=True))
+            memory += zip(passed.keys, passed.values, strict=True)
+        return [outputs[depth] for depth in depths], memory
+
+    def _through(
+        self,
+        params: Params,
+        numbers: Sequence[int],
+        x: Array,
+        tokens: Rows | Trie,
+        depths: Sequence[int],
+        learning: Sequence[str],
+    ) -> stack.Passed:
+        kinds, layers = [self.kinds[i] for i in numbers], [params[f"layers_{i}"] for i in numbers]
+        return stack.through(kinds, layers, x, tokens, depths, learning=learning)
+
+    def head(self, params: Params, features: Features, batch: Batch) -> Array:
+        joined, numbers = Joined.of(batch), range(self.frozen_layers, self.layers)
+        x = joined.join(features.prompt, features.reply)
+        tokens = Rows(joined.join(batch.prompt_ids, batch.previous_ids), joined.layout)
+        if len(numbers) > UNROLLED:
+            learning = ["lora_" if self.lora_rank else ""]
+            [x] = self._through(params, numbers, x, tokens, [len(numbers)], learning).outputs
+            return self._final(params, joined.split(x)[1])
+        for i in numbers[:-1]:
+            x = stack.block(self.kinds[i], params[f"layers_{i}"], x, tokens)[0]
+        top = self.kinds[-1], params[f"layers_{numbers[-1]}"]
+        return self._final(params, _endings(*top, x, joined, batch.replies))
+
+    def output_layer(self, params: Params) -> OutputLayer:
+        table = params["embed_tokens" if self.architecture.tied else "lm_head"]
+        return OutputLayer(devices.whole(table)["weight"], jnp.zeros(self.architecture.vocab_size))
+
+    def critic_features(self, reply_features: Array) -> Array:
+        # The residual stream's size varies by orders of magnitude between tokens and models.
+        return normalise(reply_features, self.architecture.block.norm_epsilon)
+
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> DecodeState:
+        tokens, span = self._tokens(prompt_ids, prompts), prompts.longest
+        firsts = span - jnp.maximum(prompts.lengths, 1)
+        positions = jnp.clip(jnp.arange(_room(span)) - firsts[:, None], 0, span - 1)
+        nodes = jnp.take_along_axis(tokens.nodes, positions, axis=1)
+        memory = self._read(params, tokens, [self.layers], learning=False)[1]
+        caches = jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), tuple(memory))
+        # The first step is given each prompt's last token again, and writes over its slot.
+        return DecodeState(firsts, jax.tree.map(lambda x: x.astype(self.dtype), caches), span - 1)
+
+    def decode_step(
+        self, params: Params, state: DecodeState, previous_ids: Array, step: int
+    ) -> tuple[DecodeState, Array]:
+        """One small program serves every layer, so a new width or length compiles at once."""
+        slot, caches = state.last + step, list(state.caches)
+        x = _embed(self.architecture.embedding_scale, params["embed_tokens"], previous_ids)
+        for i, cache in enumerate(caches):
+            if slot == cache[0].shape[2]:
+                cache = _grown(cache, _room(slot))
+            x, caches[i] = _step(self.kinds[i], params[f"layers_{i}"], x, state.firsts, slot, cache)
+        return dataclasses.replace(state, caches=tuple(caches)), self._final(params, x)
+
+    def final_gains(self, params: Params) -> Array:
+        """Of the last norm, with the logit scale in them."""
+        gains = self.architecture.block.gain_offset + params["norm"]["weight"]
+        return gains * logit_scale(params["log_scale"])
+
+    def _final(self, params: Params, x: Array) -> Array:
+        return _final(self, {name: params[name] for name in ("norm", "log_scale")}, x)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _final(policy: TransformerPolicy, params: Params, x: Array) -> Array:
+    return normalise(x, policy.architecture.block.norm_epsilon) * policy.final_gains(params)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _embed(scale: float, table: Params, ids: Array) -> Array:
+    return scale * jnp.take(devices.whole(table)["weight"], ids, 0, mode="clip").astype(jnp.float32)
+
+
+def _structure(params: Params) -> tuple[Any, ...]:
+    return jax.tree.structure(params), [leaf.dtype for leaf in jax.tree.leaves(params)]
+
+
+def _endings(kind: Kind, params: Params, x: Array, joined: Joined, replies: Ragged) -> Array:
+    """A block's output at the reply tokens alone. Nothing reads the top layer's at the prompt."""
+    layout, tails = joined.layout, joined.split(x)[1]
+    first = layout.lengths - replies.lengths
+    _, keys, values = kind.apply("project", params, x, layout.positions)
+    queries = kind.apply("project", params, tails, first[replies.rows] + replies.positions)[0]
+    attended = attend(
+        replies.pad(queries), layout.pad(keys), layout.pad(values), kind.kernel, first
+    )
+    return kind.apply("finish", params, tails, replies.unpad(attended))
+
+
+def _room(filled: int) -> int:
+    """A step reads all of its cache, so that grows in stages."""
+    return round_up(filled + 16, bits=2)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _grown(cache: Cache, room: int) -> Cache:
+    return jax.tree.map(
+        lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, room - x.shape[2]), (0, 0)]), cache
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=5)
+def _step(
+    kind: Kind, params: Params, x: Array, firsts: Array, slot: int, cache: Cache
+) -> tuple[Array, Cache]:
+    """The output at one new token a row, and the cache with that token in it."""
+    queries, *new = kind.apply("project", params, x, slot - firsts)
+    keys, values = (
+        jax.lax.dynamic_update_index_in_dim(old, part.astype(old.dtype), slot, 2)
+        for old, part in zip(cache, new, strict=True)
+    )
+    slots = jnp.arange(keys.shape[2])
+    visible = kind.kernel.sees(slot - slots) & (slots >= firsts[:, None])
+    attended = attend_to_cache(queries, keys, values, visible, kind.dtype)
+    return kind.apply("finish", params, x, attended), (keys, values)
