@@ -48,8 +48,9 @@ class Task:
         prompts = sorted({record.prompt for record in rated})
         prompts = [prompts[index] for index in np.random.default_rng(0).permutation(len(prompts))]
         test, validation = (round(len(prompts) * share) for share in (TEST_SHARE, VALIDATION_SHARE))
-        first, end = (0, test) if study.split == "test" else (test, test + validation)
-        self.unseen, known = prompts[first:end], set(prompts[end:])
+        # The first 200 have informed a default, so they serve only for training.
+        splits = {"validation": prompts[test : test + validation], "test": prompts[-test:]}
+        self.unseen, known = splits[study.split], set(prompts).difference(*splits.values())
         self.known, self.most_ratings = [r for r in rated if r.prompt in known], most_ratings
         self.judged = usable_examples(self.start, [r for r in rated if r.prompt in self.unseen])
         self.pairs = np.array(e2e.rated_pairs(self.judged.records)).T

@@ -110,7 +110,7 @@ class RehearsalRecipe:
     length_room: float = 1.25  # A reply is cut at this times the rated ones' 95th percentile.
     # What a reply loses, in standard deviations of the ratings:
     fault_cost: float = 1.0  # for being empty or cut, if no rated reply was,
-    repeat_cost: float = 3.0  # for repeating a phrase, if no rated reply did,
+    repeat_cost: float = 1.0  # for repeating a phrase, if no rated reply did,
     stock_cost: float = 1.0  # for being a stock reply,
     distance_cost: float = 2.0  # and, over `Rounds.reach`, for each nat of distance from the start.
     least_distance_cost: float = 0.02

@@ -58,9 +58,7 @@ def main(_: list[str]) -> None:
     if jax.device_count() == 1:
         result["8B LoRA step"] = shapes.step_memory("8B", layers=32)
     files.write_json(out, result | {"seconds": time.monotonic() - began})
-    print(
-        f"Ran on {device['kind']}. The tests {'passed' if tests['passed'] else 'FAILED'}. See {out}."
-    )
+    print(f"On {device['kind']}. The tests {'passed' if tests['passed'] else 'FAILED'}. See {out}.")
     sys.exit(not tests["passed"])
 
 
