@@ -1,4 +1,4 @@
-"""Runs every command of docs/guide.md, on a few rows and with a tiny model."""
+"""Runs the commands of docs/guide.md and the example of docs/python.md, with a tiny model."""
 
 import io
 import itertools
@@ -6,10 +6,10 @@ import pathlib
 import re
 import shlex
 import shutil
-import subprocess
 
-from tests.conftest import TINY
-from tests.evaluation.logs import fill_sheet, read_lines, write_lines, write_table
+from experiments.study.panel import Collecting, request, task_on
+from tests.conftest import DISHES, TINY
+from tests.evaluation.logs import read_lines, write_lines, write_table
 
 GUIDE = pathlib.Path(__file__).parents[1] / "docs" / "guide.md"
 # The shared model's sizes, so that the other tests' compiled programs serve here too.
@@ -36,12 +36,14 @@ def test_the_guide_runs_to_a_second_round(bpg, conversations, rated_log, tmp_pat
 
     printed, ratings = {}, itertools.cycle([0, 1, 2])
     for line in commands():
-        program, name, *flags = shlex.split(line)
-        if program != "bpg":
-            subprocess.run(line, shell=True, check=True)
+        _, name, *flags = shlex.split(line)
+        if name == "collect":
+            server = Collecting(*flags, "--overlap=0")
+            for link in (server.links["ana"], server.links["ben"]):
+                while task := task_on(request(link)[1]):
+                    request(link, {"task": task, "answer": next(ratings)})
+            assert "Next: bpg compare" in server.stop()
             continue
-        if "--sheet=sheet.xlsx" in flags:
-            fill_sheet(tmp_path / "sheet.xlsx", lambda row: next(ratings))
         status, printed[name], errors = bpg(name, *flags, *SMALLER.get(name, []))
         assert status == 0, f"{line}\n{errors}"
 
@@ -52,3 +54,14 @@ def test_the_guide_runs_to_a_second_round(bpg, conversations, rated_log, tmp_pat
     sampled = {row["sample_id"]: row for row in read_lines(tmp_path / "sampled.jsonl")}
     for row in read_lines(tmp_path / "later.jsonl"):
         assert row == sampled[row["sample_id"]] | {"rating": row["rating"]}
+
+
+def test_the_notebook_example_reaches_a_verdict(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_model, "bot")
+    asked = [f"table {table} wants {dish}" for table in range(20) for dish in DISHES]
+    write_table(tmp_path / "questions.csv", [{"prompt": prompt} for prompt in asked])
+    page = GUIDE.with_name("python.md").read_text(encoding="utf-8")
+    example, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {}
+    exec(example.replace('"better",', '"better", rounds=6,'), names)
+    assert (names["verdict"].verdict, "model-labelled" in str(names["verdict"])) == ("better", True)

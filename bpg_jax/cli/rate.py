@@ -7,7 +7,7 @@ from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
 from bpg_jax.evaluation.rating.blind import Scale
 
-COMMON = ("sheet", "rater", "worst", "best")
+COMMON = ("sheet", "rater", "worst", "best", "rater_url", "rater_model", "rubric")
 
 
 def define_flags(values: FlagValues) -> None:
@@ -19,7 +19,13 @@ def define_flags(values: FlagValues) -> None:
         "sheet", None, "A filled-in sheet to read, in place of asking", flag_values=values
     )
     DEFINE_string("sheet_encoding", "utf-8-sig", "A CSV sheet's encoding.", flag_values=values)
-    flags.define_optional(values, rater="The name to record with each rating.")
+    flags.define_optional(
+        values,
+        rater="The name to record with each rating.",
+        rater_url="Have a model rate, at this OpenAI-compatible address: http://127.0.0.1:8000/v1.",
+        rater_model="With --rater_url: the model's name on that server.",
+        rubric="With --rater_url: a text file that says how to rate, or that text itself.",
+    )
     flags.define_options(values, Scale)
     flags.define_seed(values)
     flags.define_overwrite(values)
@@ -27,10 +33,16 @@ def define_flags(values: FlagValues) -> None:
 
 
 def run(values: FlagValues) -> object:
+    scale, program = flags.read_options(values, Scale), None
+    if values.rater_url or values.rater_model or values.rubric:
+        program = bpg_jax.ModelRater(
+            values.rater_url or "", values.rater_model, values.rubric, scale
+        )
     return bpg_jax.rate(
         values.data,
         values.out,
-        flags.read_options(values, Scale),
+        scale,
+        program=program,
         sheets=values.sheet or (),
         sheet_encoding=values.sheet_encoding,
         rater=values.rater,

@@ -7,7 +7,7 @@ from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
 from bpg_jax.models.options import Loading
 
-COMMON = ("baseline", "data", "overwrite")
+COMMON = ("rated_baseline", "rated_candidate", "overwrite")
 
 
 def define_flags(values: FlagValues) -> None:
@@ -17,6 +17,8 @@ def define_flags(values: FlagValues) -> None:
     flags.define_optional(
         values,
         baseline="With --data: open the report with `bpg evaluate`'s verdict against this model.",
+        rated_baseline="The old bot's rated replies from a blind round, to open with its verdict.",
+        rated_candidate="This model's rated replies from that round.",
     )
     flags.define_data(
         values, "With --baseline: rated logs that neither model was trained on.", required=False
@@ -31,6 +33,8 @@ def run(values: FlagValues) -> object:
         values.out,
         baseline=values.baseline,
         data=values.data,
+        rated_baseline=values.rated_baseline,
+        rated_candidate=values.rated_candidate,
         overwrite=values.overwrite,
         **flags.keywords(values, Columns, Loading),
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bpg_jax.data.notes import counted
-from bpg_jax.data.ratings import Ratings, centred, single_ratings, winsorised
+from bpg_jax.data.ratings import COMPARISON, SINGLE, Ratings, centred, single_ratings, winsorised
 from bpg_jax.data.records import Record
 
 _FEW_REPLIES = 200
@@ -27,6 +27,7 @@ def rating_warnings(records: Sequence[Record]) -> list[str]:
 
 
 def warnings_about(ratings: Ratings) -> list[str]:
+    rated, ratings = len(np.unique(ratings.replies)), ratings.only(ratings.is_distinct)
     values = ratings.values
     if not len(values):
         return [
@@ -45,7 +46,7 @@ def warnings_about(ratings: Ratings) -> list[str]:
             f"{counts.max() / len(values):.1%} of the ratings are {levels[counts.argmax()]:g}. "
             f"All the signal is in the other {len(values) - counts.max():,}."
         )
-    if (rated := len(np.unique(ratings.replies))) < _FEW_REPLIES:
+    if rated < _FEW_REPLIES:
         found.append(f"Only {counted(rated, 'rated reply')}: expect little to be learned.")
     tame = winsorised(values)
     if wild := int((tame != values).sum()):
@@ -74,6 +75,8 @@ def agreement(ratings: Ratings) -> Agreement:
     It is the share of a rating's variance that is due to the reply. A named rater counts once for
     each reply, since agreeing with oneself shows nothing.
     """
+    ratings = ratings.only(ratings.kinds == ratings.kinds.min(initial=COMPARISON))
+    ratings = ratings.only(ratings.is_distinct)
     values = centred(winsorised(ratings.values), ratings.raters)
     keep = _first_by_each_rater(ratings)
     keep &= np.bincount(ratings.replies, keep)[ratings.replies] > 1
@@ -95,7 +98,7 @@ def repeated_ratings(ratings: Ratings) -> int:
 
 
 def _first_by_each_rater(ratings: Ratings) -> np.ndarray:
-    first = ratings.raters < 0
+    first = (ratings.raters < 0) | (ratings.kinds != SINGLE)  # A reply may meet several rivals.
     pairs = ratings.replies * (ratings.raters.max(initial=0) + 2) + ratings.raters
     first[np.unique(pairs, return_index=True)[1]] = True
     return first

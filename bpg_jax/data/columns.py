@@ -35,6 +35,12 @@ class Columns(Options):
     rating_words: str | None = option(
         None, "Numbers for ratings given as words: 'bad=0,fine=1,good=2,n/a='. No number: unrated."
     )
+    criteria: str | None = option(
+        None, "Make the rating a weighted mean of several columns: 'helpful=2,polite=1,rude=-1'."
+    )
+    whole_conversations: bool = option(
+        False, "A rating beside `messages` is for the whole conversation, not for its last reply."
+    )
     ratings_file: str | None = option(None, "A file of ratings to join to the replies by id.")
     requests_file: str | None = option(
         None, "The OpenAI or vLLM requests, if --data holds only their responses."

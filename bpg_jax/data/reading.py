@@ -6,7 +6,9 @@ from typing import Literal
 
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, name_of
+from bpg_jax.data.feedback import as_ratings
 from bpg_jax.data.fields.joining import UNMATCHED
+from bpg_jax.data.fields.layout import ID_NAMES
 from bpg_jax.data.fields.rows import OTHER_LABELS, to_record
 from bpg_jax.data.formats.adapter import as_turns
 from bpg_jax.data.notes import Notes
@@ -16,7 +18,8 @@ from bpg_jax.data.usage import Scales, Usage
 from bpg_jax.errors import UserError
 from bpg_jax.terminal import log
 
-Need = Literal["anything", "prompts", "replies", "ratings"]
+Need = Literal["anything", "prompts", "replies", "ratings", "feedback"]
+_ONLY_WHOLE = "with a rating only of the whole conversation"
 
 
 def iter_records(data: Data, columns: Columns = Columns()) -> Iterator[Record]:
@@ -43,6 +46,12 @@ def read_rated(data: Data, columns: Columns = Columns()) -> list[Record]:
     return merge_repeats(_with_warnings(data, columns, "ratings"))
 
 
+def read_feedback(data: Data, columns: Columns = Columns()) -> list[Record]:
+    """As `read_rated`, with corrections and whole conversations' ratings too."""
+    records = _with_warnings(data, columns, "feedback")
+    return merge_repeats(rated for record in records for rated in as_ratings(record))
+
+
 def _with_warnings(data: Data, columns: Columns, need: Need) -> Iterator[Record]:
     notes = Notes()
     yield from scan(data, columns, need, notes)
@@ -55,7 +64,11 @@ def scan(
 ) -> Iterator[Record]:
     """Streams the records that have what is needed, and tallies the rest in `notes`."""
     source = Source(data, columns, notes, wants_prompts=need == "prompts")
-    layout, needs_reply, usage = source.layout, need in ("replies", "ratings"), usage or Usage()
+    layout, needs_reply, usage = (
+        source.layout,
+        need in ("replies", "ratings", "feedback"),
+        usage or Usage(),
+    )
     kept, unrated, scales = 0, 0, Scales()
     for place, row in source.rows():
         for name in ("prompt", "completion") if needs_reply else ("prompt",):
@@ -72,22 +85,35 @@ def scan(
         usage.add(record)
         if needs_reply and record.completion is None:
             notes.skip("with no reply", place)
-        elif need == "ratings" and not record.ratings:
-            notes.skip("with no rating", place)
+        elif need in ("ratings", "feedback") and not _is_rated(record, need):
+            notes.skip(
+                _ONLY_WHOLE if record.conversation_rating is not None else "with no rating", place
+            )
             unrated += 1
         else:
             kept += 1
-            scales.add(source.name, record.ratings)
+            scales.add(source.name, () if record.groups else record.ratings)
             yield record
-    usage.finish(source.header, notes, ids_used=source.joined)
+    criteria = (
+        [name.partition(".")[0] for name in source.criteria.weights] if source.criteria else []
+    )
+    usage.finish(source.header, notes, also_read=[*ID_NAMES * source.joined, *criteria])
     scales.finish(notes)
     for name in layout.named if source.header else ():
         if name not in layout.found and (needs_reply or name not in ("completion", "rating")):
             raise UserError(f"{name_of(data)} {layout.missing(name, source.header)}")
-    if need == "ratings" and (other := notes.first(OTHER_LABELS)) and kept:
+    if need in ("ratings", "feedback") and (other := notes.first(OTHER_LABELS)) and kept:
         raise UserError(f"{other}: {OTHER_LABELS}. Other rows' 0 and 1 may be on its scale.")
     if not kept:
         raise UserError(_why_empty(name_of(data), source, notes, unrated=bool(unrated)))
+
+
+def _is_rated(record: Record, need: Need) -> bool:
+    is_corrected = (
+        record.correction and record.correction.strip() != (record.completion or "").strip()
+    )
+    further = is_corrected or record.conversation_rating is not None
+    return bool(record.ratings or (further and need == "feedback"))
 
 
 def _with_system(record: Record, text: str, notes: Notes) -> Record:
@@ -107,6 +133,8 @@ def _why_empty(name: str, source: Source, notes: Notes, *, unrated: bool) -> str
     if not unrated:
         why = " ".join(notes.warnings()) or "It is empty, or has only a header. Check the path."
         return f"{name} holds no records. {why}"
+    if _ONLY_WHOLE in notes.skipped:
+        return f"{name} rates only whole conversations. This command needs ratings of replies."
     if (apart := layout.columns.ratings_file) or UNMATCHED in notes.skipped:
         return (
             f"No reply in {name} has the id of a rating in {apart or 'it'}. "
@@ -136,6 +164,16 @@ def _merged(rows: list[Record]) -> Record:
     fields["ratings"] = ratings
     if any(raters):
         fields["raters"] = raters
+    groups = [group for row in rows for group in row.groups or [None] * len(row.ratings)]
+    if any(row.model_labelled for row in rows):
+        fields["labelled_by"] = "model"
+    if any(groups):
+        fields["comparison_id"] = [group and group.name for group in groups]
     return dataclasses.replace(
-        base, ratings=tuple(ratings), raters=tuple(fields.get("raters", ())), fields=fields
+        base,
+        ratings=tuple(ratings),
+        raters=tuple(fields.get("raters", ())),
+        groups=tuple(groups) if any(groups) else (),
+        model_labelled=any(row.model_labelled for row in rows),
+        fields=fields,
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Message(NamedTuple):
@@ -27,6 +27,11 @@ class Message(NamedTuple):
 
 
 Prompt = tuple[Message, ...]
+
+
+class Group(NamedTuple):
+    kind: Literal["comparison", "conversation"]
+    name: str
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +61,11 @@ class Record:
     reply_extras: str = ""  # The reply's tool calls and reasoning, as in `Message`.
     ratings: tuple[float, ...] = ()  # On the file's own scale.
     raters: tuple[str | None, ...] = ()  # One for each rating, or empty where none is named.
+    # Likewise: the comparison, or the whole conversation, that each rating is part of.
+    groups: tuple[Group | None, ...] = ()
+    conversation_rating: float | None = None  # `feedback.py` turns these two into ratings.
+    correction: str | None = None
+    model_labelled: bool = False  # A model or a program gave the ratings, not a person.
     token_ids: tuple[int, ...] | None = None  # The end token included, if the reply has one.
     logprobs: tuple[float, ...] | None = None
     finished: bool = True  # False when a length limit cut the reply, so it has no end token.
@@ -82,7 +92,7 @@ class Record:
 
     @property
     def logprob_source(self) -> str | None:
-        """Where `logprobs` come from, or None if no model could take them as q."""
+        """Where `logprobs` come from, or None if they are not the reply's probability."""
         if self.logprobs is None:
             return None
         if self.origin.scored_by:
@@ -91,9 +101,17 @@ class Record:
 
 
 RATING_FIELDS = ("rating", "ratings", "label", "rater", "raters")
+# All that raters say about one reply, or about the conversation that it was part of.
+FEEDBACK_FIELDS = (
+    *RATING_FIELDS,
+    "comparison_id",
+    "correction",
+    "labelled_by",
+    "conversation_rating",
+)
 # The fields that describe one reply, and would be false of another reply to the same prompt.
 REPLY_FIELDS = (
     *("completion", "token_ids", "logprobs", "finish_reason", "sample_id", "scored_by"),
     *("response_id", "reshaped_by", "left_to_server"),
-    *RATING_FIELDS,
+    *FEEDBACK_FIELDS,
 )

@@ -81,16 +81,19 @@ def conversation(chance: random.Random) -> list[dict[str, str]]:
     messages = []
     for _ in range(chance.randint(1, 2)):
         question, topic, details = _question(chance)
-        answer = chance.choice(topic.answers).format(**details)
-        if chance.random() < _HABITS["brush off"]:
-            answer = topic.brush_off
-        answer = _SNAP * (chance.random() < _HABITS["snap"]) + answer
-        answer += _PITCH * (chance.random() < _HABITS["pitch"])
+        answer = _agent_reply(chance, topic, details)
         messages += [
             {"role": "user", "content": question},
             {"role": "assistant", "content": answer},
         ]
     return messages
+
+
+def exchange(chance: random.Random) -> tuple[str, str, list[str]]:
+    """A question, a past agent's reply, and what a reply needs to contain."""
+    question, topic, details = _question(chance)
+    needed = [phrase.format(**details) for phrase in topic.needed]
+    return question, _agent_reply(chance, topic, details), needed
 
 
 def request(chance: random.Random) -> dict[str, Any]:
@@ -116,3 +119,11 @@ def _question(chance: random.Random) -> tuple[str, Topic, dict[str, str]]:
     details = {name: chance.choice(values) for name, values in _DETAILS.items()}
     question = chance.choice(topic.questions).format(**details)
     return chance.choice(_GREETINGS) + question + chance.choice(_SIGN_OFFS), topic, details
+
+
+def _agent_reply(chance: random.Random, topic: Topic, details: dict[str, str]) -> str:
+    answer = chance.choice(topic.answers).format(**details)
+    if chance.random() < _HABITS["brush off"]:
+        answer = topic.brush_off
+    answer = _SNAP * (chance.random() < _HABITS["snap"]) + answer
+    return answer + _PITCH * (chance.random() < _HABITS["pitch"])

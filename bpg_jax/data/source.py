@@ -11,6 +11,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.limits import MAX_COLUMNS
 from bpg_jax.data.containers.opening import Data, Table, open_tables
 from bpg_jax.data.containers.text import Row, Rows, nested
+from bpg_jax.data.fields.criteria import Criteria
 from bpg_jax.data.fields.joining import RatingsById, is_lone_rating
 from bpg_jax.data.fields.layout import Layout
 from bpg_jax.data.fields.numbers import RatingParser
@@ -35,6 +36,7 @@ class Source:
         self.header: dict[str, None] = {}  # The names that the column flags can choose from.
         self._data, self._context = data, Context(self.layout, notes, wants_prompts)
         self._inner = [column for column in self.layout.wanted.values() if "." in column]
+        self.criteria = Criteria(columns.criteria) if columns.criteria else None
         self._apart, self._is_log = RatingsById(), False
 
     @property
@@ -67,6 +69,8 @@ class Source:
         for place, row in exchanges.held_back():
             yield from adapters.apply(place, row)
         self._apart.finish(notes)
+        if self.criteria and not self._context.wants_prompts:
+            self.criteria.finish()
 
     def _named(self, place: str, row: Row, context: Context) -> Rows:
         """The row's items, under the standard names and with the ratings that were kept apart."""
@@ -86,6 +90,8 @@ class Source:
         if not (items := self.layout.unfold(row)):
             context.notes.skip("with every item empty", place)
         for number, item in items:
+            if self.criteria:
+                self.criteria.rate(item, place, self.parse_rating, context.notes)
             yield f"{place}, item {number}" if number else place, item
 
     def _gather_ratings(self, tables: list[Table], stack: contextlib.ExitStack) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from bpg_jax.data.containers.limits import MAX_COLUMNS
-from bpg_jax.data.fields.layout import ID_NAMES, spelling
+from bpg_jax.data.fields.layout import spelling
 from bpg_jax.data.fields.rows import READ_FIELDS
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.data.records import Record
@@ -54,10 +54,10 @@ class Usage:
             self._watched.remove(name)
             self._filled[name] = record.place
 
-    def finish(self, header: Iterable[str], notes: Notes, *, ids_used: bool) -> None:
-        read = {*READ_FIELDS, *(ID_NAMES if ids_used else ())}
+    def finish(self, header: Iterable[str], notes: Notes, *, also_read: Iterable[str]) -> None:
+        read = {*READ_FIELDS, *also_read}
         left = {spelling(x.removeprefix("original_")) for x in self._seen - read}
-        left = left.difference(_READ_EARLIER)
+        left = left.difference(_READ_EARLIER, map(spelling, read))
         for name in header:
             (self.unused if spelling(name) in left else self.used).append(name)
         for name, place in self._filled.items():

@@ -80,11 +80,7 @@ def sample_batches(
     with progress("sampling", len(prompts), done=len(done), unit="reply", quiet=quiet) as bar:
         for batch in (batch for batch in batches if batch[0] not in done):
             asked = [prompts[row] for row in batch]
-            # Widths are compiled, so a batch is filled out with rows that have already ended.
-            width = round_up(len(batch), bits=1)
-            state = _prefilled(
-                model, asked, width + -width % devices.count(), shape.capacity / size, shape.longest
-            )
+            state = _prefilled(model, asked, shape.capacity / size, shape.longest)
             uniforms = np.array([_uniforms(seed, row, limit) for row in batch])
             replies, drawn = (
                 {},
@@ -105,10 +101,14 @@ def _uniforms(seed: int, row: int, count: int) -> np.ndarray:
     return np.random.Generator(stream).random(spare + count, np.float32)[spare:]
 
 
-def _prefilled(
-    model: Model, prompts: list[np.ndarray], width: int, room: float, longest: int
-) -> Any:
-    """The state of `width` rows. A prompt that is repeated is read once. Each has `room` tokens."""
+def _width(rows: int) -> int:
+    """Widths are compiled, so a batch is filled out with rows that have already ended."""
+    width = round_up(rows, bits=1)
+    return width + -width % devices.count()
+
+
+def _prefilled(model: Model, prompts: list[np.ndarray], room: float, longest: int) -> Any:
+    """A prompt that is repeated is read once. The batch has `room` tokens for each."""
     distinct = {ids.tobytes(): ids for ids in prompts}
     numbers, each = {key: number for number, key in enumerate(distinct)}, list(distinct.values())
     size = round_up(len(each), bits=1)
@@ -117,8 +117,8 @@ def _prefilled(
     packed = packer.pack(np.arange(len(each)), devices.count(), in_order=True)
     shards = devices.shard(ragged_ids(packer.prompts, packed.prompts))
     state = prefill(model.policy, devices.replicate(model.params), shards)
-    rows = np.pad([numbers[ids.tobytes()] for ids in prompts], (0, width - len(prompts)))
-    return jax.tree.map(lambda x: _take(x, rows), state)
+    rows = [numbers[ids.tobytes()] for ids in prompts]
+    return model.policy.select(state, np.array(rows + [-1] * (_width(len(rows)) - len(rows))))
 
 
 def _decode(
@@ -126,7 +126,7 @@ def _decode(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Tokens and their log-probs, shaped like `uniforms`. Tokens are -1 after a reply's end."""
     policy, params = model.policy, devices.replicate(model.params)
-    output, numbers = policy.output_layer(params), np.arange(len(jax.tree.leaves(state)[0]))
+    output, numbers = policy.output_layer(params), np.arange(_width(len(cues)))
     # Each width is compiled, so a narrow model, whose steps are cheap, gets fewer.
     factor, unit = 2 if output.kernel.shape[1] >= 256 else 4, devices.count()
     tokens, logprobs = np.full(uniforms.shape, -1), np.zeros_like(uniforms)
@@ -139,7 +139,7 @@ def _decode(
         if (width := width + -width % unit) < len(rows):
             keep = np.argsort(~alive, kind="stable")[:width]
             rows, alive, previous = rows[keep], alive[keep], previous[keep]
-            state = jax.tree.map(lambda x, keep=keep: _take(x, keep), state)
+            state = policy.select(state, np.where(alive, keep, -1))
         state, hidden = policy.decode_step(params, state, previous, step)
         chosen = choose(
             policy.dtype,
@@ -163,11 +163,6 @@ def _decode(
 def prefill(policy: Policy, params: Params, shards: tuple[Array, Ragged]) -> Any:
     run = devices.on_each_shard(lambda params, shard: policy.prefill(params, *shard), by_rows=True)
     return run(params, shards)
-
-
-@jax.jit
-def _take(array: Array, rows: Array) -> Array:
-    return devices.laid_out(array[rows], by_rows=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -40,6 +40,17 @@ def word_changes(before: Sequence[str], after: Sequence[str], most: int) -> dict
     return {"rose": top(1), "fell": top(-1)}
 
 
+def commonest_opening(before: Sequence[str], after: Sequence[str]) -> dict[str, Any] | None:
+    """The first word that is commonest `after`, and how many replies on each side begin with it."""
+    old, new = (
+        collections.Counter(w for text in side for w in words(text)[:1]) for side in (before, after)
+    )
+    return next(
+        ({"word": w.capitalize(), "before": old[w], "after": n} for w, n in new.most_common(1)),
+        None,
+    )
+
+
 def repeats_a_phrase(reply: Sequence[str]) -> bool:
     phrases = list(zip(reply, reply[1:], reply[2:], strict=False))
     return len(set(phrases)) < len(phrases)

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import itertools
 import json
-import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,104 +12,20 @@ import numpy as np
 from bpg_jax.data import audit
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
-from bpg_jax.data.notes import Notes, counted
-from bpg_jax.data.ratings import single_ratings, winsorised
+from bpg_jax.data.feedback import with_conversation_rating
+from bpg_jax.data.notes import Notes
+from bpg_jax.data.raters import Wording, assess
+from bpg_jax.data.ratings import COMPARISON, CONVERSATION, single_ratings, winsorised
 from bpg_jax.data.reading import merge_repeats, scan
 from bpg_jax.data.records import Record
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.usage import Usage
 from bpg_jax.files import PathLike
+from bpg_jax.jobs.audit import Audit
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
 
-_BAR, _SHOWN_TEXT = 30, 400  # Characters.
-_EXAMPLES, _SHOWN_TURNS = 3, 6
-_SOURCES = {
-    "logged": "logged with the reply",
-    "behaviour_model": "scored afterwards",
-    "starting_model": "unknown",
-}
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Audit:
-    """Of the replies that `train` would read or, in a file with no ratings, of all of them."""
-
-    replies: int  # A reply that is rated on several rows counts once.
-    prompts: int
-    ratings: int
-    mean_rating: float | None  # Over all single ratings, on the file's own scale.
-    histogram: dict[str, int]
-    raters: int  # Those that are named.
-    agreement: float | None  # The correlation between two ratings of one reply.
-    replies_with_several_ratings: int
-    duplicates: int  # Replies with the prompt and the text of an earlier one.
-    repeated_ratings: int  # By a rater who had already rated that reply.
-    outliers: int
-    longest_reply: int  # In characters.
-    unfinished: int  # Cut by the bot's length limit.
-    too_long: int | None = None  # Over the model's limit, and so left out. None without a model.
-    long_prompts: int | None = None  # They lose their oldest turns. None without a model.
-    skipped: dict[str, int]  # Rows, by reason.
-    behaviour: dict[str, int]  # Replies, by where their probability would come from.
-    columns_used: list[str]
-    columns_unused: list[str]
-    examples: list[dict[str, Any]]  # The first records as read and, with a model, as it sees them.
-    warnings: list[str]
-
-    def __str__(self) -> str:
-        lines = [line for x in enumerate(self.examples, 1) for line in _example_lines(*x)]
-        lines += [f"{counted(self.replies, 'reply')} to {counted(self.prompts, 'prompt')}"]
-        if self.ratings:
-            raters = f" by {counted(self.raters, 'rater')}" if self.raters else ""
-            lines += [f"{counted(self.ratings, 'rating')}{raters}, mean {self.mean_rating:.4g}", ""]
-            width, most = max(map(len, self.histogram)), max(self.histogram.values())
-            for label, count in self.histogram.items():
-                bar = "#" * round(_BAR * count / most)
-                lines.append(f"  {label:>{width}}  {count:>{len(f'{most:,}')},}  {bar}".rstrip())
-        several = counted(self.replies_with_several_ratings, "reply")
-        too_long = f"{self.too_long or 0:,} replies, {self.long_prompts or 0:,} prompts"
-        facts = {
-            "agreement": "unknown" if self.agreement is None else f"{self.agreement:.2f}",
-            "several ratings": several,
-            "duplicate replies": f"{self.duplicates:,}",
-            "outlying ratings": f"{self.outliers:,}",
-            "longest reply": counted(self.longest_reply, "character"),
-            "cut off": counted(self.unfinished, "reply"),
-            "too long": "unknown without --model" if self.too_long is None else too_long,
-            "skipped": counted(sum(self.skipped.values()), "row"),
-            "probabilities": ", ".join(f"{_SOURCES[k]} {n:,}" for k, n in self.behaviour.items()),
-            "columns used": ", ".join(self.columns_used),
-            "columns not used": ", ".join(self.columns_unused) or "none",
-        }
-        lines += ["", *(f"{name:<18} {fact}" for name, fact in facts.items()), ""]
-        return "\n".join(lines + ([f"warning: {w}" for w in self.warnings] or ["No warnings."]))
-
-
-def _example_lines(number: int, example: dict[str, Any]) -> Iterator[str]:
-    def part(label: str, text: str) -> str:
-        half = _SHOWN_TEXT // 2
-        short = text if len(text) <= _SHOWN_TEXT else f"{text[:half]} […] {text[-half:]}"
-        return f"  {label:<10} " + textwrap.indent(short or "(empty)", " " * 13)[13:]
-
-    yield f"Record {number} ({example['place']})"
-    turns = [
-        *example["prompt"],
-        {"role": "REPLY", "content": example["completion"]} | example["extras"],
-    ]
-    if tools := example.get("tools"):
-        yield part("tools", json.dumps(tools, ensure_ascii=False))
-    if (hidden := len(turns) - _SHOWN_TURNS) > 0:
-        yield f"  ({counted(hidden, 'earlier message')})"
-    for turn in turns[-_SHOWN_TURNS:]:
-        yield part(turn["role"], turn["content"])
-        for name, label in (("reasoning_content", "reasoning"), ("tool_calls", "calls")):
-            if name in turn:
-                yield part(f"  {label}"[:10], json.dumps(turn[name], ensure_ascii=False))
-    yield part("ratings", ", ".join(f"{x:g}" for x in example["ratings"]) or "none")
-    if "templated" in example:
-        yield part("templated", example["templated"])
-    yield ""
+_EXAMPLES = 3
 
 
 def check(
@@ -125,9 +40,10 @@ def check(
     if model is not None:
         records = list(records)
     ratings = single_ratings(tally.numbered(records))
-    values = ratings.values
-    replies = tally.rated if len(values) else tally.unrated
-    if len(values) and tally.first_unrated:
+    values = ratings.values[ratings.is_distinct]
+    reports = assess(ratings, tally.wording)
+    replies = tally.rated if tally.rated.sources else tally.unrated
+    if tally.rated.sources and tally.first_unrated:
         notes.skip("with no rating", tally.first_unrated, len(tally.unrated.sources))
     agreement = audit.agreement(ratings)
     result = Audit(
@@ -137,6 +53,10 @@ def check(
         mean_rating=float(values.mean()) if len(values) else None,
         histogram=audit.histogram(values),
         raters=len(np.unique(ratings.raters[ratings.raters >= 0])),
+        by_rater=reports,
+        conversation_ratings=int((ratings.kinds[ratings.is_distinct] == CONVERSATION).sum()),
+        comparisons=len(np.unique(ratings.leaders[ratings.kinds == COMPARISON])),
+        corrections=tally.corrections,
         agreement=agreement.correlation,
         replies_with_several_ratings=agreement.replies,
         duplicates=len(replies.sources) - len(replies.texts),
@@ -149,16 +69,26 @@ def check(
         columns_used=usage.used,
         columns_unused=usage.unused,
         examples=[_example(record) for record in first],
-        warnings=notes.warnings() + audit.warnings_about(ratings) + replies.text.warnings(),
+        warnings=notes.warnings()
+        + ([] if tally.corrections and not len(values) else audit.warnings_about(ratings))
+        + [x.warning for x in reports if x.fault]
+        + replies.text.warnings(),
     )
     if model is None:
         return result
-    rated = merge_repeats(record for record in records if record.ratings)
+    rated = merge_repeats(
+        x for x in map(with_conversation_rating, records) if x.ratings or x.correction
+    )
     return _with_model(result, rated or list(records), first, model, loading)
 
 
 def _example(record: Record) -> dict[str, Any]:
     tools = record.prompt[0].tools if record.prompt else ""
+    further = {
+        "tools": json.loads(tools or "null"),
+        "conversation_rating": record.conversation_rating,
+        "correction": record.correction,
+    }
     return {
         "prompt": [message.as_dict() for message in record.prompt],
         "completion": record.completion,
@@ -166,7 +96,7 @@ def _example(record: Record) -> dict[str, Any]:
         "extras": json.loads(record.reply_extras or "{}"),
         "finished": record.finished,
         "place": record.place,
-    } | ({"tools": json.loads(tools)} if tools else {})
+    } | {name: value for name, value in further.items() if value is not None}
 
 
 class _Replies:
@@ -190,18 +120,21 @@ class _Tally:
     def __init__(self) -> None:
         self.rated, self.unrated = _Replies(), _Replies()
         self.first_unrated: str | None = None
+        self.wording, self.corrections = Wording(), 0
 
     def numbered(self, records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
         """Passes on the rated records, each with the number of its reply."""
         numbers: dict[int, int] = {}
-        for record in records:
-            if not record.ratings:
+        for record in map(with_conversation_rating, records):
+            self.corrections += record.correction is not None
+            if not record.ratings and record.correction is None:
                 self.first_unrated = self.first_unrated or record.place
                 self.unrated.add(record)
                 continue
             number = numbers.setdefault(hash(record.identity), len(numbers))
             if number == len(self.rated.sources):
                 self.rated.add(record)
+                self.wording.add(number, record)
             elif self.rated.sources[number] is None:
                 self.rated.sources[number] = record.logprob_source
             yield number, record

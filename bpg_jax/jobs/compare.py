@@ -20,7 +20,7 @@ from bpg_jax.evaluation.statistics.paired import (
     paired_comparison,
     pairs_needed,
 )
-from bpg_jax.evaluation.statistics.verdict import in_words, reply_ratings, spell
+from bpg_jax.evaluation.statistics.verdict import MODEL_LABELLED, in_words, reply_ratings, spell
 from bpg_jax.options import overridden
 
 Pair = tuple[list[int], list[int]]  # The rows of each model's replies to one prompt.
@@ -126,6 +126,8 @@ def _pairs(old: Sequence[Record], new: Sequence[Record], named: bool) -> list[Pa
 
 def _notes(old: list[Record], new: list[Record], *, unpaired: int) -> tuple[str, ...]:
     notes = []
+    if any(record.model_labelled for record in (*old, *new)):
+        notes.append(MODEL_LABELLED)
     if unpaired:
         notes.append(f"Left out {counted(unpaired, 'reply')} to prompts rated in one file only.")
     for name in ("temperature", "top_p"):

@@ -14,7 +14,14 @@ from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.statistics.evidence import Evidence, Unusable, gather
 from bpg_jax.evaluation.statistics.off_policy import estimate_difference
-from bpg_jax.evaluation.statistics.verdict import Interval, Verdict, in_words, reply_ratings, spell
+from bpg_jax.evaluation.statistics.verdict import (
+    MODEL_LABELLED,
+    Interval,
+    Verdict,
+    in_words,
+    reply_ratings,
+    spell,
+)
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import scoring_temperature
 from bpg_jax.jobs.inputs import encoding_warnings, warn
@@ -158,6 +165,8 @@ def _assumptions(records: list[Record], rescored: int) -> list[str]:
             f"For {counted(left, 'reply')} the request left settings to the server. The estimate "
             "holds only if the server added no top-k, min-p or penalty."
         )
+    if any(record.model_labelled for record in records):
+        notes.append(MODEL_LABELLED)
     if rescored:
         notes.append(
             f"For {counted(rescored, 'reply')} the probabilities were recomputed, not logged. "

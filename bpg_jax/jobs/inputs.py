@@ -1,5 +1,6 @@
 """What the jobs that run a model do alike with their input."""
 
+import dataclasses
 import hashlib
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.examples import Examples, encode
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.notes import counted
+from bpg_jax.data.raters import without_faulty_raters
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.errors import UserError
 from bpg_jax.inference.scoring import encode_for
@@ -52,6 +54,14 @@ def whole_examples(model: Model, records: list[Record]) -> Examples:
         )
     warn(encoding_warnings(model, examples))
     return examples
+
+
+def weighed(rated: Examples) -> Examples:
+    """Without the ratings of raters who are reversed, constant or random."""
+    records, warnings = without_faulty_raters(rated.records)
+    warn(warnings)
+    cleaned = dataclasses.replace(rated, records=records)
+    return cleaned.take(row for row, record in enumerate(records) if record.ratings)
 
 
 def prompt_ids(model: Model, records: Sequence[Record]) -> list[np.ndarray]:

@@ -7,12 +7,13 @@ from bpg_jax.data.audit import rating_warnings
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.grouping import conversation_ids
-from bpg_jax.data.reading import read_rated
+from bpg_jax.data.ratings import single_ratings
+from bpg_jax.data.reading import read_feedback
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.features import observe_examples
-from bpg_jax.jobs.inputs import usable_examples, warn
+from bpg_jax.jobs.inputs import usable_examples, warn, weighed
 from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.folder import new_judge_folder, save_judge
 from bpg_jax.judging.options import JudgeOptions
@@ -51,8 +52,9 @@ def judge(
     """
     options, columns = overridden(flags, options, columns)
     folder = new_judge_folder(out, overwrite=overwrite)
-    records, reader = read_rated(data, columns), load_model(model, **options.keywords)
+    records, reader = read_feedback(data, columns), load_model(model, **options.keywords)
     rated, recipe = usable_examples(reader, records), JudgeRecipe()
+    rated = weighed(rated) if options.weigh_raters else rated
     varied_ratings(rated.records, centre_raters=options.centre_raters)
     if not conversation_ids(rated.records).any():
         raise UserError(
@@ -65,5 +67,5 @@ def judge(
         rated, logprobs, states, recipe, centre_raters=options.centre_raters, seed=options.seed
     )
     save_judge(folder, fitted, reader, recipe)
-    ratings = sum(len(record.ratings) for record in rated.records)
+    ratings = int(single_ratings(enumerate(rated.records)).is_distinct.sum())
     return Judged(out=str(out), replies=len(rated), ratings=ratings, **vars(fitted.summary))

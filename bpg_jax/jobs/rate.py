@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, paths_of
 from bpg_jax.data.fields.numbers import to_name
 from bpg_jax.data.notes import counted
-from bpg_jax.data.reading import merge_repeats, read_records, read_replies
+from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
@@ -25,7 +24,9 @@ from bpg_jax.evaluation.rating.blind import (
     shuffled_items,
 )
 from bpg_jax.evaluation.rating.interview import interview
+from bpg_jax.evaluation.rating.programs import RatingFunction, ask_each, name_of_program
 from bpg_jax.evaluation.rating.sheet import SUFFIXES, read_sheet, write_sheet
+from bpg_jax.evaluation.rating.sources import part_paths, read_sources
 from bpg_jax.files import PathLike
 from bpg_jax.options import overridden
 from bpg_jax.terminal import log
@@ -33,7 +34,6 @@ from bpg_jax.terminal import log
 Answers = dict[str, list[Answer]]  # By item key.
 
 _ZERO_TO_TWO = Scale()
-_MOST_MODELS = 10  # A log that mixes more is not a comparison, and gets no file for each.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Rated:
     items: int  # Distinct replies to rate.
     rated: int | None = None  # Items with a rating so far; None for a blank sheet.
     parts: tuple[str, ...] = ()  # Each model's share of `out`, for `compare`.
+    unreadable: int = 0  # A program's answers that held no rating.
 
     def __str__(self) -> str:
         if self.rated is None:
@@ -51,6 +52,8 @@ class Rated:
                 f"--sheet={shlex.quote(self.out)} --out=rated.jsonl."
             )
         lines = [f"{self.rated:,} of {counted(self.items, 'reply')} rated."]
+        if self.unreadable:
+            lines.append(f"{counted(self.unreadable, 'answer')} could not be read as a rating.")
         if self.rated:
             lines.append(f"The ratings are in {self.out}, ready for `bpg train`.")
         if len(self.parts) > 1:
@@ -67,6 +70,7 @@ def rate(
     sheets: PathLike | Sequence[PathLike] = (),
     sheet_encoding: str = "utf-8-sig",
     rater: str | None = None,
+    program: RatingFunction | None = None,
     seed: int = 0,
     columns: Columns = Columns(),
     overwrite: bool = False,
@@ -75,8 +79,9 @@ def rate(
     """Has the replies in `data` rated by someone who cannot see which model wrote which.
 
     An `out` that ends in .xlsx, .csv or .tsv becomes a sheet to fill in. Any other gets the rated
-    records: from the filled-in `sheets` if given, and else from questions in the terminal, resuming
-    where `rater` left off. With several files or models, each one's records also go beside `out`.
+    records: from the filled-in `sheets` or a `program` if given, and else from questions in the
+    terminal, resuming where `rater` left off. With several files or models, each one's records
+    also go beside `out`.
     """
     scale, columns = overridden(flags, scale, columns)
     paths, filled, rater = paths_of(data), paths_of(sheets), to_name(rater)
@@ -87,8 +92,10 @@ def rate(
     on_sheet = dataclasses.replace(columns, encoding=sheet_encoding)
     if any(str(path).lower().endswith(".xlsx") for path in filled):
         columns = dataclasses.replace(columns, worksheet=None)
-    sources = _sources(data, columns)
+    sources = read_sources(data, columns)
     items = shuffled_items((r for records in sources.values() for r in records), seed)
+    if program and (filled or files.as_path(out).suffix.lower() in SUFFIXES):
+        raise UserError("A model as rater needs no sheet. Give it an --out that ends in .jsonl.")
     if files.as_path(out).suffix.lower() in SUFFIXES:
         if filled:
             raise UserError("With --sheet, --out gets the rated records. End its name in .jsonl.")
@@ -100,23 +107,30 @@ def rate(
             "or in .xlsx, .csv or .tsv for a sheet."
         )
 
-    stem = os.path.splitext(out)[0]
-    parts = {f"{stem}.{name}.jsonl": rs for name, rs in sources.items() if len(sources) > 1}
+    parts = {path: sources[name] for name, path in part_paths(out, sources).items()}
     _refuse_repeats(paths, filled, list(parts))
-    resuming = not filled and not overwrite and files.as_path(out).exists()
+    resuming = not filled and not program and not overwrite and files.as_path(out).exists()
     for path in (out, *parts):
         files.new_file(path, overwrite=overwrite or resuming, inputs=inputs)
     if any(record.ratings for item in items for record in item.records):
         log.info(f"Some replies already have ratings. {out} will hold only this round's.")
+    everything, unreadable = [record for records in sources.values() for record in records], 0
     if filled:
         answers = _from_sheets(filled, items, scale, on_sheet, rater)
-        _write(out, [record for records in sources.values() for record in records], answers)
+        _write(out, everything, answers)
+    elif program:
+        name = rater or name_of_program(program)
+        with ask_each(program, [item.records[0] for item in items], files.as_path(out)) as ratings:
+            given = zip(items, ratings, strict=True)
+            answers = {x.key: [Answer(r, name, by_model=True)] for x, r in given if r is not None}
+            _write(out, everything, answers)
+        unreadable = len(items) - len(answers)
     else:
         for path in (out, *parts) if overwrite else ():
             files.as_path(path).unlink(missing_ok=True)
         answers = _from_terminal(files.as_path(out), items, scale, rater)
     written = [path for path, records in parts.items() if _write(path, records, answers)]
-    return Rated(str(out), len(items), len(answers), tuple(written))
+    return Rated(str(out), len(items), len(answers), tuple(written), unreadable)
 
 
 def _refuse_repeats(*lists: Sequence[PathLike]) -> None:
@@ -128,24 +142,6 @@ def _refuse_repeats(*lists: Sequence[PathLike]) -> None:
                 "a name of its own."
             )
         seen.add(real)
-
-
-def _sources(data: Data, columns: Columns) -> dict[str, list[Record]]:
-    """The replies by file, or by model if one file holds several. Names are fit for file names."""
-    paths = paths_of(data)
-    parts: list[Data] = [*paths] or [data]
-    groups = [merge_repeats(read_replies(part, columns)) for part in parts]
-    names = [files.as_path(path).stem for path in paths] or ["records"]
-    if len(groups) == 1:
-        by_model: dict[str, list[Record]] = {}
-        for record in groups[0]:
-            by_model.setdefault(record.origin.model or "unnamed", []).append(record)
-        if len(by_model) <= _MOST_MODELS:
-            names, groups = list(by_model), list(by_model.values())
-    names = [re.sub(r"[^\w-]+", "-", name)[:40] for name in names]
-    if len(set(map(str.casefold, names))) < len(names):
-        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    return dict(zip(names, groups, strict=True))
 
 
 def _from_sheets(

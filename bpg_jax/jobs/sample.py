@@ -18,6 +18,7 @@ from bpg_jax.inference.sampling import Reply, sample_batches
 from bpg_jax.jobs.inputs import prompt_ids
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.options import Loading
+from bpg_jax.models.policy import Model
 from bpg_jax.options import overridden
 
 _MOST_SAMPLES = 100_000
@@ -68,21 +69,13 @@ def sample(
     for batch in sample_batches(bot, prompts, decoding, seed=seed, done=journal.done):
         journal.add(batch)
     replies = [Reply(*journal.done[row]) for row in range(len(records))]
-    origin = {
-        "model": bot.name,
-        "tokenizer": bot.tokenizer.fingerprint,
-        "temperature": decoding.temperature,
-        "top_p": decoding.top_p,
-    }
+    origin = _origin(bot, decoding)
     rows = [
         {
             **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
             "completion": _shaped_like_prompt(reply.text, record),
-            "token_ids": reply.token_ids,
-            "logprobs": reply.logprobs,
-            "finish_reason": "stop" if reply.finished else "length",
+            **logged_fields(bot, decoding, reply),
             "sample_id": _draw_id(origin, seed, index, prompt_key(record.prompt)),
-            **origin,
         }
         for index, (record, reply) in enumerate(zip(records, replies, strict=True))
     ]
@@ -90,6 +83,18 @@ def sample(
         write_records(target, rows)
     unfinished = sum(not reply.finished for reply in replies)
     return Sampled(target and str(out), len(replies), unfinished, records=rows)
+
+
+def logged_fields(bot: Model, decoding: Decoding, reply: Reply) -> dict[str, Any]:
+    drawn = {"token_ids": reply.token_ids, "logprobs": reply.logprobs}
+    return (
+        drawn | {"finish_reason": "stop" if reply.finished else "length"} | _origin(bot, decoding)
+    )
+
+
+def _origin(bot: Model, decoding: Decoding) -> dict[str, Any]:
+    settings = {"temperature": decoding.temperature, "top_p": decoding.top_p}
+    return {"model": bot.name, "tokenizer": bot.tokenizer.fingerprint} | settings
 
 
 def _shaped_like_prompt(text: str, record: Record) -> Any:

@@ -14,11 +14,11 @@ from bpg_jax.data.containers import memory
 from bpg_jax.data.containers.opening import Data, name_of, paths_of
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import earlier_keys, prompt_key
-from bpg_jax.data.reading import read_prompts, read_rated, read_replies
+from bpg_jax.data.reading import read_feedback, read_prompts, read_replies
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.report.review import review
+from bpg_jax.evaluation.report.review import review, stock_signs
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import require_same_tokenizer
 from bpg_jax.inference.verification import verify
@@ -29,6 +29,7 @@ from bpg_jax.jobs.inputs import (
     prompt_ids,
     usable_examples,
     warn,
+    weighed,
 )
 from bpg_jax.jobs.trained import Trained, result_of
 from bpg_jax.models.folder import load_model, save_model, seen_prompts, with_first_limits
@@ -69,7 +70,7 @@ def train(
     """
     options, columns, run = overridden(flags, options, columns, run)
     devices.connect(run)
-    records, begun, keys = read_rated(data, columns), stored_run(out), set(seen_prompts(model))
+    records, begun, keys = read_feedback(data, columns), stored_run(out), set(seen_prompts(model))
     start = load_model(model, train_all=options.train_all, **options.for_training)
     options = dataclasses.replace(options, lora_rank=getattr(start.policy, "lora_rank", 0) or None)
     author = load_model(behaviour_model, **options.keywords) if behaviour_model else None
@@ -106,11 +107,14 @@ def train(
         warn(
             rating_warnings(rated.records) + TextAudit(rated.records).warnings() + verified.warnings
         )
+        trained_on = {record.prompt for record in rated.records}
         rated = rated if predates_limits(begun) else verified.examples
+        if recipe.weigh_raters:
+            check_trainable(rated := weighed(rated), recipe)
         if options.method in WITHOUT_RATIOS:
             log.warning(
-                f"--method={options.method} has no importance ratios, so its replies can collapse "
-                "while its held-out score rises. Use it for comparison only."
+                f"--method={options.method} does not allow for the bot's changing, so its replies "
+                "can collapse while its held-out score rises. Use it only to compare."
             )
         with folder.working():
             outcome = improve(
@@ -127,9 +131,10 @@ def train(
             vetting = outcome.vetting
             replies = vetting.prompts, vetting.before, outcome.replies
             changes = review((start, outcome.model), *replies, vetting.max_tokens)
+            warn([f"These may be stock replies. {sign}" for sign in stock_signs(changes)])
             if devices.is_leader():
                 files.write_json(folder.path / "review.json", changes)
-            for prompt in {record.prompt for record in rated.records}:
+            for prompt in trained_on:
                 keys |= {prompt_key(prompt), *earlier_keys(prompt)}
             save_model(outcome.model, folder.path, seen=keys)
             result = result_of(outcome, rated, recipe)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bpg_jax.data.examples import Examples
+from bpg_jax.data.ratings import single_ratings
 from bpg_jax.judging.summary import JudgeSummary
 from bpg_jax.training.pipeline import Outcome
 from bpg_jax.training.recipe import Recipe
@@ -20,7 +21,7 @@ _STOPS = {
     "rounds": "at its limit (--rounds)",
     "no gain": "when further rounds brought no clear gain",
     "distance": "when the bot had changed as much as the judge's skill warrants",
-    "breakdown": "when greedy replies ran on, repeated themselves or grew alike",
+    "breakdown": "when its replies ran on, repeated themselves or grew alike",
 }
 
 
@@ -41,9 +42,9 @@ class Rehearsal:
             return f"The bot rehearsed with the judge, and no round was fit to keep. {stopped}"
         return (
             f"The bot rehearsed with the judge, and round {self.kept_round} was kept. {stopped}\n"
-            f"The judge expects greedy replies to be rated {self.expected_gain:.2g} higher, give "
-            f"or take {self.expected_error:.1g}. That is a forecast, not a verdict: for one, run a "
-            "blind round with `bpg rate` and `bpg compare`."
+            f"The judge expects its likeliest replies to be rated {self.expected_gain:.2g} "
+            f"higher, give or take {self.expected_error:.1g}. That is a forecast, not a verdict: "
+            "for one, run a blind round with `bpg collect`."
         )
 
 
@@ -124,7 +125,8 @@ class Trained:
 
 def result_of(outcome: Outcome, rated: Examples, recipe: Recipe) -> dict[str, Any]:
     """The fields of `Trained`, as `run.json` stores them."""
-    ratings = [rating for record in rated.records for rating in record.ratings]
+    given = single_ratings(enumerate(rated.records))
+    ratings = given.values[given.is_distinct]
     from_log, rehearsed, checked = outcome.from_log, outcome.rehearsed, recipe.folds > 1
     kept = rehearsed.kept if rehearsed else None
     epoch = int(kept["epoch"]) if kept else from_log.epoch

@@ -11,10 +11,11 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.grouping import assign_folds, conversation_ids
 from bpg_jax.data.ratings import mean_ratings
 from bpg_jax.judging.description import Description, describe, word_rarity
-from bpg_jax.judging.judge import CHUNK, Judge, RatingScale, in_float64
+from bpg_jax.judging.judge import CHUNK, Judge, in_float64
 from bpg_jax.judging.kernels import Scaling, each_kernel, kernel
+from bpg_jax.judging.observations import Observations, observations_of
 from bpg_jax.judging.recipe import JudgeRecipe
-from bpg_jax.judging.summary import summarise
+from bpg_jax.judging.summary import Tested, summarise
 
 
 def fit_judge(
@@ -30,72 +31,91 @@ def fit_judge(
     records, rarity = rated.records, word_rarity(rated.records)
     replies = describe(rated, logprobs, states, rarity)
     means = mean_ratings(records, centre_raters=centre_raters)
-    votes = np.array([len(record.ratings) for record in records])
     conversations, chance = conversation_ids(records), np.random.default_rng(seed)
-    scale = RatingScale(*map(float, (means.mean(), means.std(), means.min(), means.max())))
-    targets = (means - scale.mean) / scale.deviation
-    # Part of the noise falls with the number of votes, and part is the reply's own.
-    noises = np.array([np.ones(len(means)), 1 / votes])
+    observed = observations_of(records, centre_raters=centre_raters, seed=seed)
     sample = replies.take(np.sort(chance.permutation(len(means))[: recipe.anchors]))
     scaling = Scaling.of(sample)
     anchors = scaling(sample)
     # Whole conversations, so that what replies to one prompt have in common can be seen.
-    places = chance.permutation(conversations.max() + 1)[conversations]
-    tuning = np.argsort(places, kind="stable")[: recipe.tuning_replies]
+    places = chance.permutation(conversations.max() + 1)[conversations[observed.replies]]
+    tuning = np.argsort(places, kind="stable")[: recipe.tuning_observations]
+    sizes = np.diff(observed.weights.indptr)[tuning]
+    tuning = tuning[: max((np.cumsum(sizes) <= recipe.tuning_replies).sum(), 1)]
     weights, noise_weights = _tuned(
-        scaling(replies.take(tuning)), noises[:, tuning], targets[tuning], recipe
+        lambda rows: scaling(replies.take(rows)), observed, tuning, recipe
     )
-    precisions = 1 / (noise_weights @ noises + recipe.least_noise)
+    precisions = 1 / (noise_weights @ observed.noises + recipe.least_noise)
 
     def to_anchors(rows: np.ndarray) -> np.ndarray:
         return kernel(weights, scaling(replies.take(rows)), anchors)
 
     among = kernel(weights, anchors, anchors) + recipe.jitter * np.eye(anchors.size)
     folds = assign_folds(conversations, recipe.folds, seed)
-    fitted, held_out = _solved(among, to_anchors, targets, precisions, folds)
-    foretold = scale.mean + scale.deviation * held_out
+    fitted, held_out = _solved(among, to_anchors, observed, precisions, folds)
     return Judge(
         rarity=rarity,
         scaling=scaling,
         weights=weights,
         anchors=anchors,
         fitted=fitted,
-        scale=scale,
-        summary=summarise(records, replies, means, foretold, conversations, recipe),
+        scale=observed.scale,
+        summary=summarise(
+            records,
+            replies,
+            means,
+            observed.scale.mean + observed.scale.deviation * held_out,
+            Tested(observed.weights @ held_out, observed.targets, conversations[observed.replies]),
+            recipe,
+        ),
     )
 
 
 def _solved(
     among: np.ndarray,
     to_anchors: Callable[[np.ndarray], np.ndarray],
-    targets: np.ndarray,
+    observed: Observations,
     precisions: np.ndarray,
     folds: np.ndarray,
 ) -> tuple[core.Posterior, np.ndarray]:
-    """The fit to every row, and each row's target as foretold by the other folds."""
-    members = [np.flatnonzero(folds == number) for number in np.unique(folds)]
-    chunked = [np.array_split(rows, -(-len(rows) // CHUNK)) for rows in members]
-    held_out = np.empty(len(targets))
+    """The fit to every observation, and each reply's worth as foretold by the other folds."""
+
+    def chunks(rows: np.ndarray, replies: int) -> list[np.ndarray]:
+        return np.array_split(rows, min(-(-replies // CHUNK), len(rows))) if len(rows) else []
+
+    def sums_of(rows: np.ndarray) -> core.Sums:
+        weights, replies = observed.of_their_replies(rows)
+        return core.rating_sums(
+            weights @ to_anchors(replies), observed.targets[rows], precisions[rows]
+        )
+
+    held_out, sums = np.zeros(len(folds)), {}
     with in_float64():
-        sums = [
-            _total(core.rating_sums(to_anchors(x), targets[x], precisions[x]) for x in chunks)
-            for chunks in chunked
-        ]
-        everything = _total(sums)
-        for chunks, own in zip(chunked, sums, strict=True):
+        for fold in np.unique(folds[observed.replies]):
+            rows = np.flatnonzero(folds[observed.replies] == fold)
+            sums[fold] = _total(map(sums_of, chunks(rows, observed.weights[rows].nnz)))
+        everything = _total(sums.values())
+        for fold, own in sums.items():
             dual = np.asarray(core.dual_weights(among, jax.tree.map(np.subtract, everything, own)))
-            for rows in chunks:
+            for rows in chunks(members := np.flatnonzero(folds == fold), len(members)):
                 held_out[rows] = to_anchors(rows) @ dual
         return jax.device_get(core.posterior(among, everything)), held_out
 
 
 def _tuned(
-    replies: Description, noises: np.ndarray, targets: np.ndarray, recipe: JudgeRecipe
+    scaled: Callable[[np.ndarray], Description],
+    observed: Observations,
+    rows: np.ndarray,
+    recipe: JudgeRecipe,
 ) -> tuple[np.ndarray, np.ndarray]:
-    kernels = np.array(list(each_kernel(replies, replies)), float)
+    weights, members = observed.of_their_replies(rows)
+    replies, noises = scaled(members), observed.noises[:, rows]
+    kernels = np.array([weights @ (weights @ each).T for each in each_kernel(replies, replies)])
+    present, noise_weights = noises.any(axis=1), np.ones(len(noises))
     with in_float64():
         settings = {"floor": recipe.least_noise, "rounds": recipe.tuning_rounds}
-        return jax.device_get(core.fit_variances(kernels, noises, targets, **settings))
+        fitted = core.fit_variances(kernels, noises[present], observed.targets[rows], **settings)
+        kernel_weights, noise_weights[present] = jax.device_get(fitted)
+    return kernel_weights, noise_weights
 
 
 def _total(parts: Iterable[core.Sums]) -> core.Sums:

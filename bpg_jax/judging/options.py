@@ -9,4 +9,7 @@ from bpg_jax.options import option
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JudgeOptions(Loading):
     centre_raters: bool = option(True, "Remove each named rater's leniency.")
+    weigh_raters: bool = option(
+        True, "Give no weight to a rater who is reversed, constant or random."
+    )
     seed: int = option(0, "Chooses the held-out conversations.", at_least=0, at_most=2**31 - 1)

@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from bpg_jax.data.audit import agreement
-from bpg_jax.data.ratings import single_ratings, winsorised
+from bpg_jax.data.ratings import SINGLE, single_ratings, winsorised
 from bpg_jax.data.records import Record
 from bpg_jax.inference.wording import words
 from bpg_jax.judging.description import MEASUREMENTS, Description
@@ -66,27 +67,39 @@ class JudgeSummary:
         return [f"{label}: {listed(effects)}." for label, effects in groups.items() if effects]
 
 
+class Tested(NamedTuple):
+    """For each observation, as foretold from other conversations."""
+
+    foretold: np.ndarray
+    actual: np.ndarray
+    conversations: np.ndarray
+
+
 def summarise(
     records: Sequence[Record],
     replies: Description,
     means: np.ndarray,
     held_out: np.ndarray,
-    conversations: np.ndarray,
+    tested: Tested,
     recipe: JudgeRecipe,
 ) -> JudgeSummary:
-    correlation, z = skill(held_out, means, conversations)
+    correlation, z = skill(*tested)
     singles, trusted = single_ratings(enumerate(records)), z >= recipe.evidence
-    single_correlation = _standard(held_out[singles.replies]) * _standard(
-        winsorised(singles.values)
-    )
+    plain, single_correlation = singles.only(singles.kinds == SINGLE), correlation
+    if len(plain.values):
+        single_correlation = (
+            _standard(held_out[plain.replies]) * _standard(winsorised(plain.values))
+        ).mean()
     effects = _word_effects(records, held_out, means) if trusted else {}
     ranked = sorted(effects.items(), key=lambda item: -abs(item[1]))
     return JudgeSummary(
         correlation=correlation,
         z=z,
         trusted=trusted,
-        information=float(-len(means) / 2 * np.log1p(-(np.clip(correlation, 0, 0.99) ** 2))),
-        single_correlation=float(single_correlation.mean()),
+        information=float(
+            -len(tested.actual) / 2 * np.log1p(-(np.clip(correlation, 0, 0.99) ** 2))
+        ),
+        single_correlation=float(single_correlation),
         agreement=agreement(singles).correlation,
         rewarded=dict([item for item in ranked if item[1] > 0][:_SHOWN]),
         punished=dict([item for item in ranked if item[1] < 0][:_SHOWN]),

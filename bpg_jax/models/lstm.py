@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bpg_jax.core.products import product
@@ -18,6 +19,7 @@ from bpg_jax.core.ragged import Ragged
 from bpg_jax.errors import UserError
 from bpg_jax.models import recurrence
 from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Role, logit_scale
+from bpg_jax.runtime import devices
 
 
 class Linear(nn.Module):
@@ -198,6 +200,9 @@ class LstmPolicy:
         zeros = jnp.zeros((len(prompts.lengths), self.hidden_size))
         memory = self._call(params, "encode", prompt_ids, prompts)
         return DecoderState(memory, (zeros, zeros), (zeros, zeros))
+
+    def select(self, state: Any, rows: np.ndarray) -> Any:
+        return devices.take_rows(state, rows)
 
     def decode_step(
         self, params: Params, state: Any, previous_ids: Array, step: int

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import traverse_util
 from jax import Array
 
@@ -97,15 +98,20 @@ class Policy(Protocol):
         """[N, F] to the [N, C] that the critic sees."""
 
     def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Any:
-        """The state from which to decode. Every leaf has B rows."""
+        """What decoding needs of the prompts. Every leaf has B rows."""
+
+    def select(self, state: Any, rows: np.ndarray) -> Any:
+        """The state of these rows of `prefill`'s result, or of a later state. Called outside `jit`.
+
+        A prompt's row may be repeated. -1 gives a row that only fills the batch.
+        """
 
     def decode_step(
-        self, params: Params, state: Any, previous_ids: Array, step: int
+        self, params: Params, state: Any, previous_ids: Any, step: int
     ) -> tuple[Any, Array]:
         """The next state, and the hidden state [B, H] that predicts the next token.
 
-        The first call is given each prompt's last token. Rows are independent, so the sampler may
-        drop or reorder the rows of `state` between calls. It is called outside `jit`, compiles its
+        The first call is given each prompt's last token. It is called outside `jit`, compiles its
         own parts, and may overwrite `state`.
         """
 

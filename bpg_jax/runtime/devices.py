@@ -144,6 +144,16 @@ def on_each_shard(
     return run
 
 
+def take_rows(tree: Any, rows: np.ndarray) -> Any:
+    """Of each array, split over the devices again. A leaf at a time, so that little is compiled."""
+    return jax.tree.map(lambda array: _take(array, rows), tree)
+
+
+@jax.jit
+def _take(array: Any, rows: Any) -> Any:
+    return laid_out(array[rows], by_rows=True)
+
+
 def laid_out(tree: Any, *, by_rows: bool) -> Any:
     """Inside `jit`: split over the devices by rows, or whole on each."""
     return jax.lax.with_sharding_constraint(

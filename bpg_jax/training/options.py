@@ -53,14 +53,18 @@ class PretrainOptions(_Shared):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainOptions(_Shared):
-    method: str = option("bpg", "BPG, or a baseline to compare it with.", choices=METHODS)
+    method: str = option(
+        "bpg", "The usual method, or a simpler one to compare it with.", choices=METHODS
+    )
     preset: str = option(
         "default",
-        "`paper` is the plain recipe, without a penalty or selection. It often does harm.",
+        "`paper` is the published method with no safeguards. It often does harm.",
         choices=("default", "paper"),
     )
     critic: str | None = option(
-        None, "What ratings are judged against.", choices=("constant", "gtd")
+        None,
+        "What a rating is measured against: the mean, or a learned forecast.",
+        choices=("constant", "gtd"),
     )
     epochs: int = option(9, "The most passes over the rated replies.", at_least=1)
     batch_size: int | None = option(
@@ -73,30 +77,48 @@ class TrainOptions(_Shared):
         1, "Batches in an update on the log; 0 makes one update an epoch.", at_least=0
     )
     learning_rate: float = option(3e-4, "The step size of the weights.", above=0)
-    clip: float | None = option(None, "The largest importance ratio.", above=0)
-    ml_weight: float = option(0.1, "The weight of likelihood on --ml_data.", at_least=0)
+    clip: float | None = option(
+        None,
+        "The most that a token counts for, once the bot favours it more than the log did.",
+        above=0,
+    )
+    ml_weight: float = option(
+        0.1, "How much imitating --ml_data and corrections counts.", at_least=0
+    )
     train_all: bool = option(False, "Train the whole model, not only its top.")
-    trace: str | None = option(None, "The λ-return's recursion.", choices=("paper", "truncated"))
-    lam: float | None = option(None, "λ: how far back a rating reaches.", at_least=0, at_most=1)
+    trace: str | None = option(
+        None,
+        "How a rating is passed back to earlier tokens. `truncated` keeps it bounded.",
+        choices=("paper", "truncated"),
+    )
+    lam: float | None = option(
+        None, "How far back in a reply its rating reaches: 1 is all the way.", at_least=0, at_most=1
+    )
     folds: int | None = option(
-        None, "Cross-validation folds; 1 trains on everything and keeps the last epoch.", at_least=1
+        None, "The parts that ratings are split into for testing; 1 tests nothing.", at_least=1
     )
     penalty: float | None = option(None, "Scales the pull toward the starting model.", at_least=0)
     bias_learning_rate: float | None = option(
-        None, "The step size of the output bias and the logit scale.", at_least=0
+        None, "The step size for favouring single words, and for sharpening.", at_least=0
     )
     ratio_power: float | None = option(
-        None, "Where q is unknown, the power that ratios take at first.", at_least=0, at_most=1
+        None,
+        "For replies with no log-probs: how fully, at first, to allow for the bot having changed.",
+        at_least=0,
+        at_most=1,
     )
     anchor: float | None = option(
-        None, "Where q is unknown, the weight of a reply's likelihood at first.", at_least=0
+        None, "For replies with no log-probs: how much, at first, to imitate them.", at_least=0
     )
     centre_raters: bool | None = option(None, "Remove each named rater's leniency.")
+    weigh_raters: bool | None = option(
+        None, "Give no weight to a rater who is reversed, constant or random."
+    )
     centre_prompts: bool | None = option(
         None, "Judge a reply against the other rated replies to its prompt."
     )
     divide_by_length: bool | None = option(
-        None, "Divide each reply's loss by its length, as the paper does."
+        None, "Divide each reply's loss by its length, as --preset=paper does."
     )
     rounds: int | None = option(
         None,

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bpg_jax.data.examples import Examples
+from bpg_jax.data.feedback import CORRECTED
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.records import Prompt
 from bpg_jax.errors import UserError
@@ -91,7 +92,10 @@ def improve(
 
     rehearsed = None
     if judge and judge.summary.trusted:
-        rounds = Rounds(start, judge, prompts, rated, recipe, vetting, unrated)
+        # The bot may never draw what a rater wrote in its place, so it imitates that.
+        written = rated.take(i for i, x in enumerate(rated.records) if x.sample_id == CORRECTED)
+        imitated = written + unrated if unrated else written
+        rounds = Rounds(start, judge, prompts, rated, recipe, vetting, imitated)
         critic = critic_setup(start, experience, seen.cache, MEAN_REWARD, recipe)
         rehearsed = rehearse(change, from_log, rounds, critic, vetting, recipe, folder)
 

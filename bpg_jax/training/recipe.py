@@ -20,6 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ratio_power": 0.1,
         "anchor": 0.25,
         "centre_raters": True,
+        "weigh_raters": True,
         "centre_prompts": True,
         "divide_by_length": False,
     },
@@ -34,13 +35,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "ratio_power": 1.0,
         "anchor": 0.0,
         "centre_raters": False,
+        "weigh_raters": False,
         "centre_prompts": False,
         "divide_by_length": True,
     },
 }
 # What a run.json that has no "recipe" leaves unsaid.
 _BEFORE_RECIPES: dict[str, dict[str, Any]] = {
-    "options": {"divide_by_length": True, "rounds": 0},
+    "options": {"divide_by_length": True, "rounds": 0, "weigh_raters": False},
     "recipe": {"vetting": {"prompts_if_large": 32, "distinct": 1.0}},
 }
 
@@ -154,6 +156,7 @@ class Recipe:
     ratio_power: float
     anchor: float
     centre_raters: bool
+    weigh_raters: bool
     centre_prompts: bool
     divide_by_length: bool
     rounds: int | None

@@ -35,7 +35,7 @@ RATED, ROUND_PROMPTS = 64, 16
 
 def rows(count: int) -> list[dict[str, Any]]:
     """Rated replies to distinct prompts."""
-    chance, found = random.Random(0), {}
+    chance, found = random.Random(0), dict[str, dict[str, Any]]()
     while len(found) < count:
         *prompt, reply = simulated.conversation(chance)
         rating = len(found) % 2

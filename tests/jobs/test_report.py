@@ -123,3 +123,26 @@ def test_mistakes_are_named(folder, tmp_path):
     (tmp_path / "report.html").write_text("other work")
     with pytest.raises(bpg_jax.UserError, match="already exists"):
         page_of(folder, tmp_path)
+
+
+def test_it_opens_with_a_blind_round_and_is_never_green_over_stock_replies(
+    trained_on_log, tmp_path
+):
+    model = shutil.copytree(trained_on_log, tmp_path / "model")
+    old, new = (
+        [{"prompt": f"{n}", "completion": "c", "rating": x + n % 2} for n in range(9)]
+        for x in (0, 1)
+    )
+    review = json.loads((model / "review.json").read_text())
+
+    def page(after):
+        review.update(prompts=64, opening={"word": "What", "before": 3, "after": after})
+        (model / "review.json").write_text(json.dumps(review))
+        bpg_jax.report(
+            model, tmp_path / "r.html", rated_baseline=old, rated_candidate=new, overwrite=True
+        )
+        return (tmp_path / "r.html").read_text()
+
+    assert '<h1 class="better">In a blind test, people preferred the new bot' in page(10)
+    assert "50 of 64 replies now begin" in page(50)
+    assert '<h1 class="inconclusive">' in page(50)

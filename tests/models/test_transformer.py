@@ -101,16 +101,24 @@ def test_recomputing_layers_and_scores_changes_no_gradient(monkeypatch):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
-def test_decoding_from_the_cache_equals_reading_the_whole_reply():
-    params, stepped = random_params(POLICY), []
-    state = jax.jit(POLICY.prefill)(params, BATCH.prompt_ids, BATCH.prompts)
-    for step, previous in enumerate(np.asarray(BATCH.replies.pad(BATCH.previous_ids)).T):
-        state, hidden = POLICY.decode_step(params, state, previous, step)
-        stepped.append(hidden)
-    whole = jax.jit(lambda params: hidden_states(POLICY, params))(params)
-    np.testing.assert_allclose(
-        BATCH.replies.unpad(jax.numpy.stack(stepped, 1))[: len(whole)], whole, atol=1e-5
+@pytest.mark.parametrize("owners", [[0, -1, 0, 3, 4, 0, 6], [0, -1, 2, 3, 4, 5, 6]])
+def test_decoding_from_the_cache_equals_reading_the_whole_reply(owners):
+    """Rows 0, 2 and 5 have one prompt, which they may share. The last row outlives the rest."""
+    params, rows = random_params(POLICY), np.arange(7)
+    whole = BATCH.replies.pad(
+        jax.jit(lambda x: POLICY.head(x, POLICY.trunk(x, BATCH), BATCH))(params)
     )
+    state = POLICY.select(
+        jax.jit(POLICY.prefill)(params, BATCH.prompt_ids, BATCH.prompts), np.array(owners)
+    )
+    for step, previous in enumerate(np.asarray(BATCH.replies.pad(BATCH.previous_ids)).T):
+        if step == 3:
+            state, rows = POLICY.select(state, np.array([6, 2, -1])), np.array([6, 2, 1])
+        state, hidden = POLICY.decode_step(params, state, previous[rows], step)
+        alive = np.asarray(BATCH.replies.lengths)[rows] > step
+        np.testing.assert_allclose(
+            np.asarray(hidden)[alive], np.asarray(whole)[rows[alive], step], atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(

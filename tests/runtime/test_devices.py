@@ -158,7 +158,7 @@ def test_training_and_sampling_lower_for_tpu_and_cuda(
     update = functools.partial(steps.update, trainer.program._replace(policy=policy))
 
     def first_token(params, shards):
-        state = sampling.prefill(policy, params, shards)
+        state = policy.select(sampling.prefill(policy, params, shards), np.arange(8))
         _, hidden = policy.decode_step(params, state, np.zeros(8, np.int32), 0)
         return sampling.choose(
             dtype, False, True, policy.output_layer(params), hidden, np.zeros(8), 1.0, 0.9

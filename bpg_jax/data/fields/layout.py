@@ -28,6 +28,7 @@ _OTHER_NAMES = (
     *("messages", "ratings", "raters", "label", "token_ids", "logprobs", "finish_reason", "tools"),
     *("tokenizer", "temperature", "top_p", "scored_by", "left_to_server", *ID_NAMES),
     *("chosen", "rejected", "response_a", "response_b", "winner"),
+    *("conversation_rating", "correction", "comparison_id", "labelled_by"),
     *("conversations", "instruction", "input", "output", "history"),
 )
 # Other programs' names, which serve where a file has neither the standard one nor a rival.

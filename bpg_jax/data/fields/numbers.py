@@ -94,6 +94,12 @@ class RatingParser:
             self._refuse_mixed_scales()
         return number
 
+    def apart(self, value: Any) -> float | None:
+        """A rating that may be on a scale of its own."""
+        other = RatingParser()
+        other._words, other.decimal_comma = self._words, self.decimal_comma
+        return other(value)
+
     def _refuse_mixed_scales(self) -> None:
         if self._thumb is not None and self._scale != (0, 1):
             raise UserError(

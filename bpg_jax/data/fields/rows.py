@@ -7,7 +7,7 @@ from bpg_jax.data.containers.text import Row
 from bpg_jax.data.fields.messages import is_reply, to_messages, to_text, with_tools
 from bpg_jax.data.fields.numbers import RatingParser, folded, to_name, to_number
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.records import RATING_FIELDS, Message, Origin, Record
+from bpg_jax.data.records import FEEDBACK_FIELDS, RATING_FIELDS, Group, Message, Origin, Record
 from bpg_jax.errors import UserError
 
 _UNKNOWN_LOGPROB = -9999.0  # OpenAI's and vLLM's mark for a value that they do not have.
@@ -15,24 +15,16 @@ _ROUNDING = 1e-3  # How far above 0 a rounded log-probability may be.
 _LEAST_SETTING = 1e-12  # Dividing by much less would overflow.
 _NO_ORIGIN = Origin()
 _ORIGIN_FIELDS = frozenset(field.name for field in dataclasses.fields(Origin))
+_FURTHER = frozenset(FEEDBACK_FIELDS).difference(RATING_FIELDS)
 _LABELS = ("true", "false", "0", "1", "0.0", "1.0")
 # The reasons for a reply's end that mean that the bot chose it, and those known to mean otherwise.
-_ENDED = (
-    None,
-    "",
-    "stop",
-    "eos",
-    "eos token",
-    "end turn",
-    "tool calls",
-    "tool use",
-    "function call",
-)
+_ENDED: tuple[str | None, ...] = (None, "", "stop", "eos", "eos token", "end turn")
+_ENDED += ("tool calls", "tool use", "function call")
 _CUT = ("length", "max tokens", "content filter", "abort", "repetition", "error")
 # All that a record is made from.
 READ_FIELDS = _ORIGIN_FIELDS | {
     *("prompt", "completion", "tools", "token_ids", "logprobs", "finish_reason"),
-    *("conversation_id", "sample_id", *RATING_FIELDS),
+    *("conversation_id", "sample_id", *FEEDBACK_FIELDS),
 }
 OTHER_LABELS = (
     "`label` is a number other than 0 and 1, so it was not taken as a rating. If it is one, pass "
@@ -58,6 +50,7 @@ def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record
             "filled in values that the log-probs do not show. State them in each request",
             place,
         )
+    feedback = {} if _FURTHER.isdisjoint(row) else _further_feedback(row, len(ratings), parse)
     return Record(
         prompt=with_tools(prompt, row["tools"]) if row.get("tools") else prompt,
         completion=reply.content if reply else None,
@@ -72,7 +65,25 @@ def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record
         sample_id=to_name(row.get("sample_id")),
         place=place,
         fields=row,
+        **feedback,
     )
+
+
+def _further_feedback(row: Row, ratings: int, parse: RatingParser) -> dict[str, Any]:
+    names = row.get("comparison_id")
+    names = names if isinstance(names, list) else [names] * ratings
+    if len(names) != ratings:
+        raise UserError(
+            f"there are {len(names)} comparison ids for {ratings} ratings. Give one each."
+        )
+    groups = tuple(Group("comparison", name) if name else None for name in map(to_name, names))
+    correction = "" if row.get("correction") is None else to_text(row["correction"], "correction")
+    return {
+        "groups": groups if any(groups) else (),
+        "conversation_rating": parse.apart(row.get("conversation_rating")),
+        "correction": correction if correction.strip() else None,
+        "model_labelled": row.get("labelled_by") == "model",
+    }
 
 
 def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tuple[str | None, ...]]:
@@ -84,6 +95,11 @@ def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tupl
         if label is None or folded(str(label)) not in _LABELS:
             return (), ()  # Other labels are more often topics than ratings.
         given = label
+    if isinstance(given, dict):
+        weights = ",".join(f"{name}=1" for name in list(given)[:5])
+        raise UserError(
+            f"the rating has several parts. Weigh them with --criteria={shown(weights)}."
+        )
     several = isinstance(given, list)
     values = [parse(value) for value in given] if several else [parse(given)]
     if values != (given if several else [given]):

@@ -22,7 +22,15 @@ def turns(place: str, row: Row, context: Context) -> Rows:
         return
     notes, messages = context.notes, to_messages(raw, place, context.notes)
     replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
+    if context.layout.columns.whole_conversations and row.get("rating") is not None:
+        row = without(row, "rating") | {"conversation_rating": row["rating"]}
     shared = without(row, *REPLY_FIELDS, "messages", "prompt")
+    if row.get("conversation_rating") is not None:
+        shared |= {
+            name: row[name]
+            for name in ("conversation_rating", "rater", "labelled_by")
+            if name in row
+        }
     if shared.get("conversation_id") is None:
         # The last reply is left out of the hash, so that rival replies to one prompt stay together.
         name = row.get("id")

@@ -1,5 +1,6 @@
 """Two replies to one prompt, of which someone preferred one."""
 
+import hashlib
 import os
 from typing import Any
 
@@ -27,7 +28,7 @@ def chosen_and_rejected(place: str, row: Row, context: Context) -> Rows:
         yield place, row
         return
     shared = without(row, *sides, *REPLY_FIELDS, "messages")
-    shared |= {name: row[name] for name in ("rater",) if row.get(name) is not None}
+    shared |= {name: row[name] for name in ("rater", "labelled_by") if row.get(name) is not None}
     if row.get("prompt") is None and row.get("messages") and _are_lone_replies(sides):
         shared["prompt"] = row["messages"]
     if shared.get("prompt") is None and all(isinstance(side, str) for side in sides.values()):
@@ -57,6 +58,7 @@ def a_or_b(place: str, row: Row, context: Context) -> Rows:
 
 def _replies(place: str, shared: Row, sides: Row, own: dict[str, Row], context: Context) -> Rows:
     """A row for each side or, where prompts are wanted, one for both."""
+    name = hashlib.blake2b(ascii((place, sides)).encode(), digest_size=8).hexdigest()
     for side, reply in sides.items():
         item = shared | {"completion": [reply] if isinstance(reply, dict) else reply}
         if isinstance(reply, list) and len(reply) > 1:  # The prompt is repeated in it.
@@ -66,7 +68,7 @@ def _replies(place: str, shared: Row, sides: Row, own: dict[str, Row], context: 
         if context.wants_prompts:
             yield place, without(item, "completion")
             return
-        yield f"{place}, {side}", item | own[side]
+        yield f"{place}, {side}", item | own[side] | {"comparison_id": name}
 
 
 def _are_lone_replies(sides: dict[str, Any]) -> bool:

@@ -3,12 +3,15 @@
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bpg_jax.data.records import RATING_FIELDS, Prompt, Record
+from bpg_jax import files
+from bpg_jax.data.containers.text import as_text
+from bpg_jax.data.records import FEEDBACK_FIELDS, Prompt, Record
 from bpg_jax.errors import UserError
 from bpg_jax.options import Options, option
 
@@ -60,6 +63,7 @@ class Item(NamedTuple):
 class Answer(NamedTuple):
     rating: float
     rater: str | None
+    by_model: bool = False
 
 
 def item_key(record: Record) -> str:
@@ -101,8 +105,9 @@ def shuffled_items(records: Iterable[Record], seed: int) -> list[Item]:
 
 def rated_row(record: Record, answers: Sequence[Answer]) -> dict[str, Any]:
     """The record as it came, token ids and log-probs included, with only this round's ratings."""
-    row = {name: value for name, value in record.fields.items() if name not in RATING_FIELDS}
-    ratings, raters = (list(column) for column in zip(*answers, strict=True))
+    row = {name: value for name, value in record.fields.items() if name not in FEEDBACK_FIELDS}
+    row |= {"labelled_by": "model"} if any(answer.by_model for answer in answers) else {}
+    ratings, raters = [x.rating for x in answers], [x.rater for x in answers]
     if len(answers) == 1:
         return row | {"rating": ratings[0]} | ({"rater": raters[0]} if raters[0] else {})
     return row | {"ratings": ratings} | ({"raters": raters} if any(raters) else {})
@@ -111,3 +116,17 @@ def rated_row(record: Record, answers: Sequence[Answer]) -> dict[str, Any]:
 def transcript(prompt: Prompt) -> str:
     """A turn's later lines are indented, so that none can pass for another speaker's."""
     return "\n".join(f"{m.role}: " + m.text.replace("\n", "\n    ") for m in prompt)
+
+
+def read_rubric(rubric: files.PathLike | None) -> str:
+    """The text of a file, or the instructions themselves."""
+    if not rubric:
+        return ""
+    if os.path.isfile(rubric):
+        with open(rubric, "rb") as stream, as_text(stream, str(rubric), "utf-8-sig") as text:
+            return text.read().strip()
+    if not isinstance(rubric, str) or (
+        len(rubric.split()) == 1 and os.path.splitext(rubric)[1][1:]
+    ):
+        raise UserError(f"{rubric} does not exist. Give --rubric a text file, or the text itself.")
+    return rubric

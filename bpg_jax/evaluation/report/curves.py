@@ -32,7 +32,7 @@ class Drawn(NamedTuple):
 JUDGE = (
     Chart(
         "The judge's expected gain",
-        "For greedy replies, on the ratings' scale. It is a forecast, not a verdict. "
+        "For the likeliest replies, on the ratings' scale. It is a forecast, not a verdict. "
         "The band is ±2 standard errors.",
         {"judge_gain": "gain"},
         error="judge_error",
@@ -56,8 +56,8 @@ LEARNING = (
         level=0,
     ),
     Chart(
-        "Held-out perplexity",
-        "On conversations kept out of training. Lower is better.",
+        "Surprise at unseen replies",
+        "Perplexity, on conversations kept out of training. Lower is better.",
         {"held_out_perplexity": "perplexity"},
     ),
     Chart(
@@ -74,28 +74,28 @@ LEARNING = (
 )
 DIAGNOSTICS = (
     Chart(
-        "Mean importance ratio",
+        "Mean ratio to the logged bot",
         "Before clipping. It stays near 1 when the logged probabilities are the true ones.",
         {"ratio_mean": "mean"},
         level=1,
     ),
     Chart(
-        "Largest importance ratio",
+        "Largest ratio",
         "The token that the model favours most over the logged bot. Before clipping.",
         {"ratio_max": "largest"},
         level=1,
     ),
     Chart(
-        "Tokens clipped",
+        "Ratios that were capped",
         "The share whose ratio passed the clip. Clipping trades noise for bias.",
         {"clipped_fraction": "clipped"},
         level=0,
         percent=True,
     ),
     Chart(
-        "The critic's error",
-        "The learned critic helps only where it predicts ratings better than a constant.",
-        {"critic_error": "GTD(λ)", "constant_error": "constant"},
+        "Foretelling a rating in mid-reply",
+        "Squared error. The learned forecast helps only where it beats a constant one.",
+        {"critic_error": "learned", "constant_error": "constant"},
     ),
 )
 

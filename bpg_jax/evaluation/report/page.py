@@ -7,6 +7,9 @@ from typing import Any
 import jinja2
 
 from bpg_jax.evaluation.report import curves
+from bpg_jax.evaluation.report.headline import headline
+from bpg_jax.evaluation.report.review import stock_signs
+from bpg_jax.evaluation.statistics.verdict import MODEL_LABELLED
 from bpg_jax.terminal import printable
 
 _FULL_COLOUR = 2.0  # The change in log-probability, in nats, that gets the strongest shade.
@@ -29,9 +32,14 @@ def render_page(
     run: Mapping[str, Any],
     metrics: curves.Metrics,
     review: Mapping[str, Any] | None,
-    evaluation: object | None = None,
+    evaluation: Any = None,
+    blind: Any = None,
 ) -> str:
-    """`run`, `metrics` and `review` are the model folder's files; `evaluation` is `evaluate`'s."""
+    """`run`, `metrics` and `review` are the model folder's files.
+
+    `evaluation` is the result of `evaluate`, and `blind` that of `compare`.
+    """
+    stock, by_model = stock_signs(review), bool(blind) and MODEL_LABELLED in blind.notes
     result = {"judge": None, "rehearsal": None} | run["result"]
     if run["command"] == "train":
         clock, kept = "epoch", result["selected_epoch"]
@@ -45,6 +53,9 @@ def render_page(
         review=review,
         selected=not result["judge"] or any("held_out_gain" in row for row in metrics),
         evaluation=evaluation,
+        blind=blind,
+        stock=stock,
+        headline=headline(run, evaluation, blind, by_model, stock),
         forecasts=curves.draw_all(curves.JUDGE, metrics, clock, kept),
         learning=curves.draw_all(curves.LEARNING, metrics, clock, kept),
         diagnostics=curves.draw_all(curves.DIAGNOSTICS, metrics, clock, kept),

@@ -1,17 +1,18 @@
 """What training did to a model's greedy replies, kept as JSON so that a report needs no model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bpg_jax.data.records import Origin, Prompt, Record
 from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for, score_examples
-from bpg_jax.inference.wording import habits, word_changes
+from bpg_jax.inference.wording import commonest_opening, habits, word_changes
 from bpg_jax.models.policy import Model
 
 SHOWN = 10  # Examples, and words each way.
 SHOWN_TURNS = 3
+_FEWEST = 4  # Replies that can show a habit.
 SHOWN_CHARACTERS = 400
 
 
@@ -33,12 +34,29 @@ def review(
         "max_tokens": max_tokens,
         "before": habits(old),
         "after": habits(new),
+        "opening": commonest_opening([x.text for x in old], [x.text for x in new]),
         **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
         "examples": [
             {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
             for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
         ],
     }
+
+
+def stock_signs(reviewed: Mapping[str, Any] | None) -> list[str]:
+    """Sentences on how replies have grown alike. A rater who sees one at a time cannot notice."""
+    if not reviewed:
+        return []
+    signs, count, opening = [], reviewed["prompts"], reviewed.get("opening")
+    if opening and opening["after"] >= max(count / 2, opening["before"] + count / 5, _FEWEST):
+        signs.append(
+            f'{opening["after"]} of {count} replies now begin "{opening["word"]}", up from '
+            f"{opening['before']}."
+        )
+    old, new = (round(reviewed[side]["distinct"] * count) for side in ("before", "after"))
+    if new < min(0.8 * old, old - _FEWEST):
+        signs.append(f"Only {new} of {count} replies now differ from one another, down from {old}.")
+    return signs
 
 
 def pieces(

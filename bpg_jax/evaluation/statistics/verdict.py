@@ -14,6 +14,7 @@ Verdict = Literal["better", "worse", "inconclusive"]
 Interval = tuple[float, float]
 
 LEVEL = 0.95
+MODEL_LABELLED = "Ratings are model-labelled: a model or a program gave them. People may disagree."
 
 
 def reply_ratings(records: Sequence[Record]) -> np.ndarray:

@@ -57,12 +57,6 @@ def attend(
     return jax.lax.map(jax.checkpoint(one_row), arrays, batch_size=max(at_once // length, 1))
 
 
-def attend_to_cache(query: Array, keys: Array, values: Array, visible: Array, dtype: str) -> Array:
-    """One query [B, heads, D] a row, to the slots of [B, groups, S, D] that are `visible`."""
-    read = jax.vmap(functools.partial(_read, dtype=dtype))
-    return read(query[:, None], keys, values, visible[:, None])[:, 0]
-
-
 def _read(queries: Array, keys: Array, values: Array, visible: Array, dtype: str) -> Array:
     """[T, heads, D] to [groups, S, D], under a mask [T, S]."""
     return Softmax.of(queries, keys, values, visible, dtype).mean(queries.shape)

@@ -8,32 +8,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from bpg_jax.core.ragged import Ragged
-from bpg_jax.data.batching import round_up
 from bpg_jax.errors import UserError
 from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, logit_scale
-from bpg_jax.models.transformer import stack
+from bpg_jax.models.transformer import decoding, stack
 from bpg_jax.models.transformer.architecture import Architecture
-from bpg_jax.models.transformer.attention import attend, attend_to_cache
+from bpg_jax.models.transformer.attention import attend
 from bpg_jax.models.transformer.blocks import Block, Kind, normalise
+from bpg_jax.models.transformer.decoding import Cache, DecodeState, Prompts
 from bpg_jax.models.transformer.layouts import Joined, Rows, Trie
 from bpg_jax.runtime import devices
 
-Cache = tuple[Array, Array]  # Keys and values, each [B, groups, S, D].
-
 UNROLLED = 2  # A head of this many layers keeps its activations. A deeper one recomputes them.
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class DecodeState:
-    """Every prompt ends at the same slot, so that a step writes to one slot of every row."""
-
-    firsts: Array  # [B]: the slot of each row's first token.
-    caches: tuple[Cache, ...]
-    last: int = dataclasses.field(metadata={"static": True})  # That of a prompt's last token.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -172,27 +161,34 @@ class TransformerPolicy:
         # The residual stream's size varies by orders of magnitude between tokens and models.
         return normalise(reply_features, self.architecture.block.norm_epsilon)
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> DecodeState:
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Prompts:
         tokens, span = self._tokens(prompt_ids, prompts), prompts.longest
         firsts = span - jnp.maximum(prompts.lengths, 1)
-        positions = jnp.clip(jnp.arange(_room(span)) - firsts[:, None], 0, span - 1)
+        positions = jnp.maximum(jnp.arange(span) - firsts[:, None], 0)
         nodes = jnp.take_along_axis(tokens.nodes, positions, axis=1)
-        memory = self._read(params, tokens, [self.layers], learning=False)[1]
-        caches = jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), tuple(memory))
-        # The first step is given each prompt's last token again, and writes over its slot.
-        return DecodeState(firsts, jax.tree.map(lambda x: x.astype(self.dtype), caches), span - 1)
+        memory = tuple(self._read(params, tokens, [self.layers], learning=False)[1])
+        return Prompts(
+            firsts,
+            jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2).astype(self.dtype), memory),
+        )
+
+    def select(self, state: Prompts | DecodeState, rows: np.ndarray) -> DecodeState:
+        if isinstance(state, Prompts):
+            return decoding.seated(state, rows, ())
+        owners = np.where(rows < 0, -1, np.asarray(state.seating.prompts)[rows])
+        return decoding.seated(state.prompts, owners, devices.take_rows(state.replies, rows))
 
     def decode_step(
         self, params: Params, state: DecodeState, previous_ids: Array, step: int
     ) -> tuple[DecodeState, Array]:
         """One small program serves every layer, so a new width or length compiles at once."""
-        slot, caches = state.last + step, list(state.caches)
+        caches, where = decoding.with_room(state, step), (state.prompts.firsts, state.seating)
         x = _embed(self.architecture.embedding_scale, params["embed_tokens"], previous_ids)
-        for i, cache in enumerate(caches):
-            if slot == cache[0].shape[2]:
-                cache = _grown(cache, _room(slot))
-            x, caches[i] = _step(self.kinds[i], params[f"layers_{i}"], x, state.firsts, slot, cache)
-        return dataclasses.replace(state, caches=tuple(caches)), self._final(params, x)
+        for i, (kind, prompt) in enumerate(zip(self.kinds, state.prompts.caches, strict=True)):
+            x, caches[i] = decoding.through_block(
+                kind, params[f"layers_{i}"], x, step, where, prompt, caches[i]
+            )
+        return state._replace(replies=tuple(caches)), self._final(params, x)
 
     def final_gains(self, params: Params) -> Array:
         """Of the last norm, with the logit scale in them."""
@@ -227,31 +223,3 @@ def _endings(kind: Kind, params: Params, x: Array, joined: Joined, replies: Ragg
         replies.pad(queries), layout.pad(keys), layout.pad(values), kind.kernel, first
     )
     return kind.apply("finish", params, tails, replies.unpad(attended))
-
-
-def _room(filled: int) -> int:
-    """A step reads all of its cache, so that grows in stages."""
-    return round_up(filled + 16, bits=2)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _grown(cache: Cache, room: int) -> Cache:
-    return jax.tree.map(
-        lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, room - x.shape[2]), (0, 0)]), cache
-    )
-
-
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=5)
-def _step(
-    kind: Kind, params: Params, x: Array, firsts: Array, slot: int, cache: Cache
-) -> tuple[Array, Cache]:
-    """The output at one new token a row, and the cache with that token in it."""
-    queries, *new = kind.apply("project", params, x, slot - firsts)
-    keys, values = (
-        jax.lax.dynamic_update_index_in_dim(old, part.astype(old.dtype), slot, 2)
-        for old, part in zip(cache, new, strict=True)
-    )
-    slots = jnp.arange(keys.shape[2])
-    visible = kind.kernel.sees(slot - slots) & (slots >= firsts[:, None])
-    attended = attend_to_cache(queries, keys, values, visible, kind.dtype)
-    return kind.apply("finish", params, x, attended), (keys, values)

@@ -1,0 +1,37 @@
+"""Which model each reply of a round came from, so that `compare` can be given each one's share."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from bpg_jax import files
+from bpg_jax.data.columns import Columns
+from bpg_jax.data.containers.opening import Data, paths_of
+from bpg_jax.data.reading import merge_repeats, read_replies
+from bpg_jax.data.records import Record
+
+_MOST_MODELS = 10  # A log that mixes more is not a comparison, and gets no file for each.
+
+
+def read_sources(data: Data, columns: Columns) -> dict[str, list[Record]]:
+    """The replies by file, or by model if one file holds several. Names are fit for file names."""
+    paths = paths_of(data)
+    parts: list[Data] = [*paths] or [data]
+    groups = [merge_repeats(read_replies(part, columns)) for part in parts]
+    names = [files.as_path(path).stem for path in paths] or ["records"]
+    if len(groups) == 1:
+        by_model: dict[str, list[Record]] = {}
+        for record in groups[0]:
+            by_model.setdefault(record.origin.model or "unnamed", []).append(record)
+        if len(by_model) <= _MOST_MODELS:
+            names, groups = list(by_model), list(by_model.values())
+    names = [re.sub(r"[^\w-]+", "-", name)[:40] for name in names]
+    if len(set(map(str.casefold, names))) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    return dict(zip(names, groups, strict=True))
+
+
+def part_paths(out: files.PathLike, names: Iterable[str]) -> dict[str, str]:
+    """Where each source's share goes, if there are several."""
+    paths = {name: f"{os.path.splitext(out)[0]}.{name}.jsonl" for name in names}
+    return paths if len(paths) > 1 else {}
