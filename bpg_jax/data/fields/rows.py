@@ -101,7 +101,8 @@ def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tupl
             f"the rating has several parts. Weigh them with --criteria={shown(weights)}."
         )
     several = isinstance(given, list)
-    values = [parse(value) for value in given] if several else [parse(given)]
+    read = parse.apart if row.get("comparison_id") else parse  # A win is on no scale.
+    values = [read(value) for value in given] if several else [read(given)]
     if values != (given if several else [given]):
         row[name] = values if several else values[0]
     ratings = tuple([value for value in values if value is not None])
