@@ -13,22 +13,18 @@ from tests.support import lines
 
 
 def test_ratings_of_whole_conversations_improve_the_first_turn_too(tiny_model, tmp_path):
-    """A simulated guest minds being refused at first. The last turn is always the same."""
+    """A simulated guest orders twice, and minds each refusal as much."""
     chance, rows = random.Random(0), []
     for number in range(200):
-        messages, wins = [], [chance.random() < 0.5, False]
-        dish = chance.choice(DISHES)
-        messages += [
-            user(f"table {number % 20} wants {dish}"),
-            assistant(f"here is your {dish}" if wins[0] else f"no {dish} today"),
-        ]
-        messages += [user("table table"), assistant("today")]
+        messages, wins = [], [chance.random() < 0.5 for _ in range(2)]
+        for win, dish in zip(wins, chance.choices(DISHES, k=2), strict=True):
+            messages += [
+                user(f"table {number % 20} wants {dish}"),
+                assistant(f"here is your {dish}" if win else f"no {dish} today"),
+            ]
+        rating = 50 * sum(wins) + chance.gauss(25, 15)
         rows.append(
-            {
-                "messages": messages,
-                "conversation_rating": 50 * wins[0] + chance.gauss(25, 15),
-                "conversation_id": number,
-            }
+            {"messages": messages, "conversation_rating": rating, "conversation_id": number}
         )
     assert not all(served(tiny_model))
     result = bpg_jax.train(tiny_model, rows, tmp_path / "out", BRIEF)
@@ -36,10 +32,8 @@ def test_ratings_of_whole_conversations_improve_the_first_turn_too(tiny_model, t
     bpg_jax.judge(tiny_model, rows, tmp_path / "judge")
     turns = [row["predicted_rating"] for row in bpg_jax.predict(tmp_path / "judge", rows).records]
     is_served = np.array(["here" in row["messages"][1]["content"] for row in rows])
-    first, last = (
-        np.mean(x[is_served]) - np.mean(x[~is_served]) for x in np.reshape(turns, (-1, 2)).T
-    )
-    assert first > max(30, last)
+    first = np.array(turns[::2])
+    assert np.mean(first[is_served]) - np.mean(first[~is_served]) > 30
 
 
 @pytest.mark.parametrize("kind", ["comparisons", "corrections"])

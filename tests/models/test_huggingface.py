@@ -20,14 +20,19 @@ def folder(tmp_path):
 
 @pytest.fixture(autouse=True)
 def requests(monkeypatch, tmp_path):
-    made = []
+    made, asked = [], []
 
-    def snapshot_download(name, *, revision, allow_patterns):
-        made.append((revision, allow_patterns))
+    def hf_hub_download(name, file, *, revision):
+        asked.append(revision)
         if name != "owner/model":
             raise RuntimeError("no such model")
-        return str(tmp_path / "abc123")
+        return str(tmp_path / "abc123" / file)
 
+    def snapshot_download(name, *, revision, allow_patterns):
+        made.append((asked[-1], allow_patterns))
+        return str(tmp_path / revision)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
     monkeypatch.chdir(tmp_path)
     return made
@@ -72,7 +77,7 @@ def test_a_hub_error_says_what_happened(kind, phrase, monkeypatch):
         cause = getattr(huggingface_hub.errors, kind)
         raise huggingface_hub.errors.LocalEntryNotFoundError("not cached") from cause.__new__(cause)
 
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fail)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
     with pytest.raises(UserError, match=phrase):
         load("owner/model")
 

@@ -51,8 +51,11 @@ def _download(name: str, revision: str | None, *patterns: str) -> Path:
     import huggingface_hub  # Here, so that a model on disk does not wait for an HTTP library.
 
     try:
+        # The commit is the one that serves config.json, as in transformers. A mirror's API may
+        # name a later one, which it does not hold.
+        config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
         found = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=list(patterns)
+            name, revision=as_path(str(config)).parent.name, allow_patterns=list(patterns)
         )
     except Exception as error:  # Its errors share no base class, and vary with its version.
         if getattr(error, "errno", None) == errno.ENOSPC:
