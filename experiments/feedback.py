@@ -14,13 +14,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import bpg_jax
 from bpg_jax import files
 from bpg_jax.cli.process import reuse_freed_memory
 from bpg_jax.data import simulated
-from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.reading import read_feedback
 from bpg_jax.inference.features import observe_examples
 from bpg_jax.jobs.inputs import usable_examples
@@ -42,7 +41,8 @@ def whole_conversations(path: str, out: pathlib.Path, seeds: int) -> list[dict[s
     bpg_jax.pretrain(rows[1000:], out / "reader", steps=600, **_SMALL)  # type: ignore[arg-type]
     model = load_model(out / "reader")
     examples = usable_examples(model, read_feedback(rows))
-    seen, chats = observe_examples(model, examples), conversation_ids(examples.records)
+    seen = observe_examples(model, examples)
+    chats = np.array([int(f"{record.conversation}") for record in examples.records])
     is_last, test = np.r_[chats[1:] != chats[:-1], True], np.flatnonzero(chats < 1000)
     actual = np.array([examples.records[i].ratings[0] for i in test[is_last[test]]])
 
@@ -134,6 +134,7 @@ def reversed_rater(out: pathlib.Path, seeds: int) -> dict[str, Any]:
 
 
 def main(_: Sequence[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax reports every step of a save.
     reuse_freed_memory()
     given, out = flags.FLAGS, pathlib.Path(flags.FLAGS.out)
     results = {

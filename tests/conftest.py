@@ -31,6 +31,7 @@ TINY = bpg_jax.PretrainOptions(
 )
 BRIEF = bpg_jax.TrainOptions(rounds=6)  # The default, with less rehearsal than a real task needs.
 LOG_ALONE = bpg_jax.TrainOptions(rounds=0)
+BOTH = bpg_jax.TrainOptions(epochs=3, rounds=12, bias_learning_rate=0.002)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,17 +45,32 @@ def _compile_once(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", folder)
 
 
-@pytest.fixture(scope="session")
-def conversations(tmp_path_factory):
-    """Agents who more often refuse a dish than serve it."""
+def _write_conversations(path, refusals):
     chance, rows = random.Random(0), []
     for number in range(400):
         dish = chance.choice(DISHES)
-        reply = f"no {dish} today" if chance.random() < 0.6 else f"here is your {dish}"
+        reply = f"no {dish} today" if chance.random() < refusals else f"here is your {dish}"
         rows.append({"prompt": f"table {number % 20} wants {dish}", "completion": reply})
-    path = tmp_path_factory.mktemp("data") / "conversations.jsonl"
     write_records(path, rows)
     return path
+
+
+def _write_rated(path, model, conversations):
+    """The model's samples. A simulated rater, wrong one time in ten, likes being served."""
+    chance = random.Random(1)
+    bpg_jax.sample(model, conversations, path)
+    rows = [
+        {**record.fields, "rating": 2 * (("here" in record.completion) != (chance.random() < 0.1))}
+        for record in read_replies(path)
+    ]
+    write_records(path, rows)
+    return path
+
+
+@pytest.fixture(scope="session")
+def conversations(tmp_path_factory):
+    """Agents who more often refuse a dish than serve it."""
+    return _write_conversations(tmp_path_factory.mktemp("data") / "conversations.jsonl", 0.6)
 
 
 @pytest.fixture(scope="session")
@@ -66,15 +82,16 @@ def tiny_model(conversations, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def rated_log(tiny_model, conversations, tmp_path_factory):
-    """The tiny model's samples. A simulated rater, wrong one time in ten, likes being served."""
-    path, chance = tmp_path_factory.mktemp("data") / "rated.jsonl", random.Random(1)
-    bpg_jax.sample(tiny_model, conversations, path)
-    rows = [
-        {**record.fields, "rating": 2 * (("here" in record.completion) != (chance.random() < 0.1))}
-        for record in read_replies(path)
-    ]
-    write_records(path, rows)
-    return path
+    return _write_rated(tmp_path_factory.mktemp("data") / "rated.jsonl", tiny_model, conversations)
+
+
+@pytest.fixture(scope="session")
+def stubborn(tmp_path_factory):
+    """A model and its rated log. It refuses so often that BOTH's log stage leaves work to do."""
+    folder = tmp_path_factory.mktemp("stubborn")
+    talk = _write_conversations(folder / "conversations.jsonl", 0.8)
+    bpg_jax.pretrain(talk, folder / "model", TINY)
+    return folder / "model", _write_rated(folder / "rated.jsonl", folder / "model", talk)
 
 
 @pytest.fixture(scope="session")

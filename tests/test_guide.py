@@ -63,5 +63,5 @@ def test_the_notebook_example_reaches_a_verdict(tiny_model, tmp_path, monkeypatc
     write_table(tmp_path / "questions.csv", [{"prompt": prompt} for prompt in asked])
     page = GUIDE.with_name("python.md").read_text(encoding="utf-8")
     example, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {}
-    exec(example.replace('"better",', '"better", rounds=6,'), names)
+    exec(example.replace("prompts=known", "prompts=known, rounds=6"), names)
     assert (names["verdict"].verdict, "model-labelled" in str(names["verdict"])) == ("better", True)

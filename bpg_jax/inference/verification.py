@@ -24,6 +24,7 @@ _ENOUGH_TO_FIT = 20  # Tokens. Some temperature would explain any one value.
 _SAME = 0.002  # Rounding.
 _DRIFT = 0.1  # More than what another engine, or bfloat16, does to the same weights.
 _LEAN = 0.02  # The mean gap.
+_SAME_TEMPERATURE = 0.05  # As a share. Rounding to bfloat16 can pass for a slight change.
 _RECOMPUTE = "Or give the model that wrote them as --behaviour_model, which recomputes them."
 _TEMPERATURES = (0.05, 5.0)  # Where the true one is looked for.
 
@@ -122,7 +123,8 @@ def _mismatch(model: Model, sample: Examples) -> tuple[str, bool] | None:
         bounds=np.log(_TEMPERATURES),
         options={"xatol": 0.005},
     )
-    if fit.fun < explained and len(logged) >= _ENOUGH_TO_FIT:
+    differs = abs(fit.x - math.log(stated)) > _SAME_TEMPERATURE
+    if differs and fit.fun < explained and len(logged) >= _ENOUGH_TO_FIT:
         source = "assumed" if origin.temperature is None else "stated"
         return (
             f"the log-probs are this model's at temperature {math.exp(fit.x):.2g}, not at the "

@@ -26,6 +26,8 @@ from bpg_jax.training.rounds import MEAN_REWARD, REWARD_DEVIATION, Rounds
 from bpg_jax.training.trainer import Trainer, Update, Weighting
 from bpg_jax.training.vetting import Vetting
 
+_ROUNDING = 1e-5  # Epochs with the same greedy replies tie, and the earlier one is kept.
+
 
 class Rehearsed(NamedTuple):
     trainable: Params
@@ -99,7 +101,7 @@ class RehearsalState(RunState):
         metrics = checked | {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
         metrics["ratio_max"] = max(row["ratio_max"] for row in rows)
         is_safe = not metrics["broke_down"] and metrics["distance"] <= most_distance
-        if is_best := is_safe and _assured(metrics, rules) > self.assured:
+        if is_best := is_safe and _assured(metrics, rules) > self.assured + _ROUNDING:
             self.kept, self.assured = self.average, _assured(metrics, rules)
         self.history.append(metrics | {"kept": int(is_best)})
 

@@ -51,8 +51,6 @@ def test_true_values_pass_at_each_temperature_and_with_engine_drift(model, log):
         ({"true": 1.5, "noise": 0.01}, "at temperature 1.5, not at the assumed 1"),
         ({"temperature": 0.6, "model": "as-served"}, "vLLM logs such raw values"),
         ({"noise": 0.5}, "are not this model's: they differ"),
-        ({"temperature": 0}, "greedy"),
-        ({"top_p": 0.9}, "top-p"),
         ({"tokenizer": "0123"}, "token ids are from another tokenizer"),
     ],
 )
@@ -65,7 +63,14 @@ def test_each_fault_is_named_among_sound_rows(model, log, settings, phrase):
 
 def test_another_bots_rows_are_no_fault(model, log):
     sharper = log(0.6, model="sharper", tokenizer=model.tokenizer.fingerprint)
-    assert warnings(model, sharper + log(noise=0.5, model="as-served")) == []
+    verified = verify(model, encode_for(model, sharper + log(noise=0.5, model="as-served")))
+    (remark,) = verified.remarks
+    assert (verified.faults, "fine if 'as-served' is another model" in remark) == ([], True)
+    assert all(record.logprobs for record in verified.examples.records)
+
+
+def test_rounding_is_not_taken_for_another_temperature(model, log):
+    assert warnings(model, log(1.01)) == []
 
 
 def test_rows_that_name_this_model_must_match_it(model, log):

@@ -29,7 +29,8 @@ def test_the_audit_counts_what_train_would_read(bpg, log):
     result = json.loads(stdout)
     warnings = " ".join(result.pop("warnings"))
     assert status == 0
-    assert result == {
+    assert [rater["name"] for rater in result["by_rater"]] == ["ana", "bo"]
+    expected = {
         "replies": len(read_rated(log)),
         "prompts": 2,
         "ratings": 6,
@@ -48,13 +49,25 @@ def test_the_audit_counts_what_train_would_read(bpg, log):
         "skipped": {"with no reply": 1, "with no rating": 1},
         "behaviour": {"logged": 1, "starting_model": 2, "behaviour_model": 1},
     }
+    assert {name: result[name] for name in expected} == expected
     assert "decoding was greedy" in warnings
     assert f"with no rating (first: {log}, line 6)" in warnings
 
 
+def test_a_reply_drawn_with_top_p_is_named():
+    row = {"prompt": "a", "completion": "b", "rating": 1, "logprobs": [-1], "top_p": 0.9}
+    assert "decoding was cut by top-p" in " ".join(bpg_jax.check([row]).warnings)
+
+
+def test_a_text_part_under_another_name_is_refused():
+    reply = {"role": "assistant", "content": [{"type": "text", "value": "b"}]}
+    with pytest.raises(bpg_jax.UserError, match='has no "text" field'):
+        bpg_jax.check([{"messages": [user("a"), reply]}])
+
+
 def test_people_get_the_same_figures(bpg, log):
     _, stdout, _ = bpg("check", f"--data={log}")
-    assert stdout.startswith("4 replies to 2 prompts\n6 ratings by 2 raters, mean 3\n")
+    assert "\n4 replies to 2 prompts\n6 ratings by 2 raters, mean 3\n" in stdout
     assert "  1  1  " + "#" * 15 + "\n" in stdout
 
 
@@ -92,6 +105,7 @@ def test_a_model_adds_lengths_and_verification(tiny_model, rated_log, tmp_path):
     ]
     result = bpg_jax.check(jsonl(tmp_path / "r.jsonl", *rows[:24], *long), tiny_model)
     assert (result.too_long, result.long_prompts) == (1, 1)
-    assert result.behaviour == {"logged": 24, "starting_model": 1}
+    assert result.behaviour == {"starting_model": 25}  # Log-probs that are wrong are not used.
     assert "not at the stated 0.5" in str(result)
-    assert "r.jsonl, line 25" in result.warnings[-1]
+    assert "r.jsonl, line 25" in result.warnings[-2]
+    assert "r.jsonl, line 26" in result.warnings[-1]

@@ -15,7 +15,7 @@ from bpg_jax.models.folder import load_model
 from bpg_jax.training.pipeline import improve
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rounds import rewards_among_siblings
-from tests.conftest import BRIEF, DISHES
+from tests.conftest import BOTH, BRIEF, DISHES
 from tests.jobs.test_train import rewritten, served, without_q
 from tests.support import lines, weights
 
@@ -27,11 +27,8 @@ def improved(model, data, options=BRIEF, **rehearsal):
     return start, improve(start, encode_for(start, read_rated(data)), recipe, cache_gb=1)
 
 
-def test_with_logged_probabilities_it_learns_from_both(tiny_model, rated_log, tmp_path):
-    """One epoch on the log holds up, and leaves rehearsal something to add."""
-    result = bpg_jax.train(
-        tiny_model, rated_log, tmp_path, TrainOptions(epochs=1, rounds=12, bias_learning_rate=0.002)
-    )
+def test_with_logged_probabilities_it_learns_from_both(stubborn, tmp_path):
+    result = bpg_jax.train(*stubborn, tmp_path, BOTH)
     assert (result.learned_from, result.verdict) == (["log", "rehearsal"], "inconclusive")
     assert all(served(tmp_path))
     history = lines(tmp_path / "metrics.jsonl")

@@ -46,7 +46,12 @@ def test_a_trained_model_gets_a_self_contained_page(bpg, rehearsed_model, tmp_pa
     page = Page(tmp_path / "report.html")
     assert (status, page.tags.count("svg")) == (0, 7)
     assert all(link.startswith("#") for link in page.links)
-    for words in ("Tokens clipped", "Repeat a phrase", "that rose", "Score against distance"):
+    for words in (
+        "Ratios that were capped",
+        "Repeat a phrase",
+        "that rose",
+        "Score against distance",
+    ):
         assert words in page.text
     for words in ("No rater has confirmed it", "The judge and one rater", "“here”"):
         assert words in page.text

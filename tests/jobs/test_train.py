@@ -115,7 +115,7 @@ def test_an_unchecked_run_that_falls_silent_says_so(tiny_model, silence_pleases,
     assert (result.selected_epoch, result.verdict) == (1, "inconclusive")
     assert "now are empty, up from 0%" in str(result)
     bpg_jax.report(tmp_path / "out", tmp_path / "report.html")
-    assert "Greedy replies broke down" in (tmp_path / "report.html").read_text()
+    assert "Its likeliest replies broke down" in (tmp_path / "report.html").read_text()
 
 
 def test_the_paper_preset_checks_nothing_and_says_so(tiny_model, rated_log, tmp_path):

@@ -13,15 +13,14 @@ import numpy as np
 import pytest
 
 import bpg_jax
-from bpg_jax import RunOptions, TrainOptions
+from bpg_jax import RunOptions
 from bpg_jax.data.writing import write_records
 from bpg_jax.runtime import checkpoints
 from bpg_jax.training.trainer import Trainer
-from tests.conftest import TINY
+from tests.conftest import BOTH, TINY
 from tests.support import lines, weights
 
 KILLS = int(os.environ.get("BPG_TEST_KILLS", "1"))
-GTD = TrainOptions(critic="gtd", epochs=3, rounds=12, bias_learning_rate=0.002)
 
 
 def assert_same_run(one, other):
@@ -63,9 +62,10 @@ def test_pretrain_resumes_within_a_round_and_on_its_boundary(
     assert_same_run(tmp_path, tiny_model)
 
 
-def test_train_resumes_with_its_critic_and_selection(tiny_model, rated_log, tmp_path, stop_after):
+def test_train_resumes_with_its_critic_and_selection(stubborn, tmp_path, stop_after):
+    model, log = stubborn
     calls = stop_after(None)
-    expected = bpg_jax.train(tiny_model, rated_log, tmp_path / "whole", GTD)
+    expected = bpg_jax.train(model, log, tmp_path / "whole", BOTH)
     assert expected.learned_from == ["log", "rehearsal"]
     total, done = len(calls), 0
     # Within the epochs on the log, within an epoch of rehearsal, and at the very last update.
@@ -73,16 +73,16 @@ def test_train_resumes_with_its_critic_and_selection(tiny_model, rated_log, tmp_
         stop_after(end - done)
         with pytest.raises(KeyboardInterrupt):
             bpg_jax.train(
-                tiny_model, rated_log, tmp_path / "broken", GTD, run=RunOptions(checkpoint_every=30)
+                model, log, tmp_path / "broken", BOTH, run=RunOptions(checkpoint_every=30)
             )
         assert len(list((tmp_path / "broken/checkpoints").iterdir())) <= 2
         done += len(calls)
     assert done == total  # No update was made twice.
-    write_records(tmp_path / "other.jsonl", lines(rated_log)[1:])
+    write_records(tmp_path / "other.jsonl", lines(log)[1:])
     with pytest.raises(bpg_jax.UserError, match="differs in: data"):
-        bpg_jax.train(tiny_model, tmp_path / "other.jsonl", tmp_path / "broken", GTD)
+        bpg_jax.train(model, tmp_path / "other.jsonl", tmp_path / "broken", BOTH)
     stop_after(None)
-    actual = bpg_jax.train(tiny_model, rated_log, tmp_path / "broken", GTD)
+    actual = bpg_jax.train(model, log, tmp_path / "broken", BOTH)
     assert (actual.selected_epoch, actual.held_out_z) == (
         expected.selected_epoch,
         expected.held_out_z,
@@ -118,12 +118,12 @@ def test_two_runs_cannot_share_a_folder(conversations, tmp_path):
         bpg_jax.pretrain(conversations, tmp_path, TINY)
 
 
-def test_killed_at_random_moments_it_ends_bit_identical(tiny_model, rated_log, tmp_path):
+def test_killed_at_random_moments_it_ends_bit_identical(stubborn, tmp_path):
     """Each kill falls soon after a file appears. Set BPG_TEST_KILLS for more of them."""
-    out, chance = tmp_path / "killed", random.Random(0)
+    (model, log), out, chance = stubborn, tmp_path / "killed", random.Random(0)
     command = [sys.executable, "-m", "bpg_jax", "train", "--checkpoint_every=20"]
     command += ["--epochs=3", "--rounds=12", "--bias_learning_rate=0.002"]
-    command += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={out}", "--json"]
+    command += [f"--model={model}", f"--data={log}", f"--out={out}", "--json"]
     stages = [
         (".lock", 0.002),  # Start-up.
         *[("checkpoints/*[0-9]", 0.1)] * KILLS,
@@ -141,5 +141,5 @@ def test_killed_at_random_moments_it_ends_bit_identical(tiny_model, rated_log, t
     last = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Resuming from update" in last.stderr
     assert json.loads(last.stdout)["replies"] == 400
-    assert bpg_jax.train(tiny_model, rated_log, tmp_path / "whole", GTD).rehearsal.kept_round
+    assert bpg_jax.train(model, log, tmp_path / "whole", BOTH).rehearsal.kept_round
     assert_same_run(out, tmp_path / "whole")

@@ -71,7 +71,13 @@ def to_message(message: Any, place: str, notes: Notes) -> Message:
 def _part(part: Any) -> str | None:
     if not isinstance(part, dict):
         return to_text(part, "message")
-    return to_text(part.get("text"), "message") if part.get("type", "text") in _TEXT_PARTS else None
+    if part.get("type", "text") not in _TEXT_PARTS:
+        return None
+    if "text" not in part:
+        raise UserError(
+            f'the part {shown(part)} has no "text" field. Put its words under that name.'
+        )
+    return to_text(part["text"], "message")
 
 
 def is_reply(message: Row) -> bool:

@@ -13,6 +13,7 @@ from jax import Array
 from bpg_jax.models.policy import Params
 from bpg_jax.models.transformer.blocks import Kind
 from bpg_jax.models.transformer.layouts import Rows, Trie
+from bpg_jax.runtime import devices
 
 
 class Passed(NamedTuple):
@@ -23,6 +24,7 @@ class Passed(NamedTuple):
 
 def block(kind: Kind, params: Params, x: Array, tokens: Rows | Trie) -> tuple[Array, Array, Array]:
     """The output, keys and values."""
+    params = devices.whole(params)  # Here, since devices may skip different parts of `tokens.map`.
     project, finish = (
         functools.partial(kind.apply, name, params) for name in ("project", "finish")
     )
