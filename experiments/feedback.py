@@ -35,8 +35,8 @@ def whole_conversations(path: str, out: pathlib.Path, seeds: int) -> list[dict[s
     """Correlations on 1,000 unseen conversations. A seed draws 1,000 others to learn from."""
     rows = [json.loads(line) for line in pathlib.Path(path).read_bytes().splitlines()]
     rows = [
-        rows[i] | {"conversation_id": f"{i}"}
-        for i in np.random.default_rng(0).permutation(len(rows))[:3000]
+        rows[row] | {"conversation_id": f"{number}"}
+        for number, row in enumerate(np.random.default_rng(0).permutation(len(rows))[:3000])
     ]
     bpg_jax.pretrain(rows[1000:], out / "reader", steps=600, **_SMALL)  # type: ignore[arg-type]
     model = load_model(out / "reader")

@@ -8,6 +8,7 @@ with what is unfinished.
 
 import pathlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from absl import app, flags
@@ -34,6 +35,7 @@ ARMS: dict[str, tuple[str, dict[str, object]]] = {
 class Desk:
     def __init__(self, values: flags.FlagValues) -> None:
         self.values, self.out = values, pathlib.Path(values.out) / values.split
+        self.precision: dict[str, Any] = {"dtype": values.dtype}
         turns = read_turns(values.data)
         openers = sorted({t.prompt[0].content for t in turns if t.prompt[0].role == "user"})
         self.openers = [openers[i] for i in np.random.default_rng(0).permutation(len(openers))]
@@ -51,7 +53,7 @@ class Desk:
         if not drawn.exists():
             _write_prompts(asked := self.out / "asked.jsonl", [self.known[i] for i in chosen])
             decoding = bpg_jax.Decoding(max_tokens=MAX_TOKENS)
-            bpg_jax.sample(self.values.model, asked, drawn, decoding, seed=seed)
+            bpg_jax.sample(self.values.model, asked, drawn, decoding, seed=seed, **self.precision)
         rows = (
             {
                 **r.fields,
@@ -69,14 +71,16 @@ class Desk:
             if arm == "log_alone":
                 del paths["prompts"]
             given = {"model": self.values.model, "out": out, "seed": seed, **paths, **settings}
-            files.write_json(cost, processes.run(*processes.BPG, "train", **given))
+            files.write_json(
+                cost, processes.run(*processes.BPG, "train", **given, **self.precision)
+            )
         return self.measure(out, out.name, rule) | files.read_json(cost)
 
     def measure(self, model: files.PathLike, name: str, rule: str) -> dict[str, float]:
         """Of greedy replies to the unseen openers."""
         if not (path := self.out / f"{name}.replies.jsonl").exists():
             greedy = bpg_jax.Decoding(temperature=0, max_tokens=MAX_TOKENS)
-            bpg_jax.sample(model, self.out / "unseen.jsonl", path, greedy)
+            bpg_jax.sample(model, self.out / "unseen.jsonl", path, greedy, **self.precision)
         rater = Rater(self.openers, rule)
         rows = [(r.prompt[-1].content, f"{r.completion}", r.finished) for r in read_replies(path)]
         checks = [rater.checks(*row) for row in rows]
@@ -108,6 +112,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("data", None, "Restaurant conversations.", required=True)
     flags.DEFINE_string("out", None, "A folder. Run again with it to resume.", required=True)
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "A hub name or folder.")
+    flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "The operands of products.")
     flags.DEFINE_enum("split", "test", ["validation", "test"], "The openers to report on.")
     flags.DEFINE_list("arms", list(ARMS), "The runs to make for each seed.")
     flags.DEFINE_list("seeds", ["0", "1"], "Each draws another log.")
