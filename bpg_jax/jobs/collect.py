@@ -173,7 +173,7 @@ def _keep_writing(current: Round, write: Callable[[], None], goes_on: Callable[[
 def _verdict(rows: dict[str | None, list[results.Row]], names: list[str]) -> list[str]:
     lines = []
     for name in names[1:]:
-        lines.append(f"The candidate is {name}, and the baseline is {names[0]}.")
+        lines.append(f'The candidate is "{name}", and the baseline is "{names[0]}".')
         try:
             lines += str(bpg_jax.compare(rows[names[0]], rows[name])).splitlines()
         except UserError:

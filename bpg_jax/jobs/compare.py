@@ -60,7 +60,7 @@ class Compared(Comparison):
         if self.more_ratings:
             advice.append(
                 f"Next: about {counted(self.more_ratings, 'more rating')}, on new prompts and both "
-                f"models' together, would show a true difference of {self.gap:.3g} 4 times in 5."
+                f"models' together, would show a true difference of {self.gap:.3g}, 4 times in 5."
             )
         elif self.more_ratings == 0:
             advice.append(f"These ratings were enough to show a true difference of {self.gap:.3g}.")

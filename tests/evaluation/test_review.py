@@ -1,7 +1,7 @@
 import pytest
 
 from bpg_jax.data.tokens.vocabulary import Vocabulary
-from bpg_jax.evaluation.report.review import pieces
+from bpg_jax.evaluation.report.review import pieces, stock_signs
 from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.wording import habits, word_changes
 
@@ -26,3 +26,22 @@ def test_a_character_that_spans_tokens_is_one_piece():
     assert "".join(text for text, _ in found) == "ok 👍"
     assert found[-1] == ("👍", 2.0)
     assert sum(change for _, change in found) == pytest.approx(0.5 * len(ids))
+
+
+@pytest.mark.parametrize(
+    ("begin_alike", "distinct", "signs"),
+    [
+        (10, 0.5, []),
+        (50, 0.5, ['50 of 64 replies now begin "What", up from 3.']),
+        (50, 0.75, []),
+        (10, 0.25, ["Only 16 of 64 replies now differ from one another, down from 32."]),
+    ],
+)
+def test_replies_are_stock_if_they_have_grown_alike(begin_alike, distinct, signs):
+    reviewed = {
+        "prompts": 64,
+        "before": {"distinct": 0.5},
+        "after": {"distinct": distinct},
+        "opening": {"word": "What", "before": 3, "after": begin_alike},
+    }
+    assert stock_signs(reviewed) == signs

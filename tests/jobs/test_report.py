@@ -142,6 +142,7 @@ def test_it_opens_with_a_blind_round_and_is_never_green_over_stock_replies(
 
     def page(after):
         review.update(prompts=64, opening={"word": "What", "before": 3, "after": after})
+        review["after"]["distinct"] = review["before"]["distinct"]
         (model / "review.json").write_text(json.dumps(review))
         bpg_jax.report(
             model, tmp_path / "r.html", rated_baseline=old, rated_candidate=new, overwrite=True

@@ -46,7 +46,7 @@ def headline(
             "inconclusive",
         )
     if stock or result.get("alarms"):
-        fault = "Its replies have become repetitive" if stock else "Some of its replies break down"
+        fault = "Its replies have grown alike" if stock else "Some of its replies break down"
         return Headline(
             f"{sentence} {fault}: read some first.", tone.replace("better", "inconclusive")
         )

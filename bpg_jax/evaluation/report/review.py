@@ -48,12 +48,14 @@ def stock_signs(reviewed: Mapping[str, Any] | None) -> list[str]:
     if not reviewed:
         return []
     signs, count, opening = [], reviewed["prompts"], reviewed.get("opening")
+    old, new = (round(reviewed[side]["distinct"] * count) for side in ("before", "after"))
+    if new > 1.25 * old:  # However they begin, they are less alike than they were.
+        return []
     if opening and opening["after"] >= max(count / 2, opening["before"] + count / 5, _FEWEST):
         signs.append(
             f'{opening["after"]} of {count} replies now begin "{opening["word"]}", up from '
             f"{opening['before']}."
         )
-    old, new = (round(reviewed[side]["distinct"] * count) for side in ("before", "after"))
     if new < min(0.8 * old, old - _FEWEST):
         signs.append(f"Only {new} of {count} replies now differ from one another, down from {old}.")
     return signs
