@@ -114,7 +114,7 @@ def _example_lines(number: int, example: dict[str, Any]) -> Iterator[str]:
         yield part(turn["role"], turn["content"])
         for name, label in (("reasoning_content", "reasoning"), ("tool_calls", "calls")):
             if name in turn:
-                yield part(f"  {label}"[:10], json.dumps(turn[name], ensure_ascii=False))
+                yield part(label, json.dumps(turn[name], ensure_ascii=False))
     yield part("ratings", ", ".join(f"{x:g}" for x in example["ratings"]) or "none")
     for name, label in (("conversation_rating", "whole chat"), ("correction", "correction")):
         if name in example:

@@ -62,8 +62,8 @@ class Evaluated:
                 f"{label}: {spell(self.difference, self.interval)}, from a mean rating of "
                 f"{self.baseline_rating:.3g} to {self.model_rating:.3g}.",
                 f"{counted(self.replies, 'reply')} in {counted(self.conversations, 'conversation')}"
-                f"; effective sample size {self.effective_sample_size:,.0f}; KL from the baseline "
-                f"{self.kl:.3g} nats a reply.",
+                f" say as much about the model as {self.effective_sample_size:,.0f} of its own "
+                "would (the effective sample size).",
             ]
         return "\n".join([*lines, *self.notes, *(f"Next: {step}" for step in self.next_steps)])
 

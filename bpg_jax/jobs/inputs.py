@@ -49,8 +49,8 @@ def whole_examples(model: Model, records: list[Record]) -> Examples:
         )
     if examples.foreign:
         log.warning(
-            f"{len(examples.foreign):,} replies had another tokenizer's token_ids, and were "
-            f"encoded anew (the first is at {examples.foreign[0].place})."
+            f"{counted(len(examples.foreign), 'reply')} had another tokenizer's token_ids. The "
+            f"text was encoded anew (the first is at {examples.foreign[0].place})."
         )
     warn(encoding_warnings(model, examples))
     return examples

@@ -7,6 +7,7 @@ from bpg_jax.data.audit import rating_warnings
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.grouping import conversation_ids
+from bpg_jax.data.notes import counted
 from bpg_jax.data.ratings import single_ratings
 from bpg_jax.data.reading import read_feedback
 from bpg_jax.data.text_audit import TextAudit
@@ -31,7 +32,7 @@ class Judged(JudgeSummary):
     ratings: int
 
     def __str__(self) -> str:
-        read = f"Read {self.ratings:,} ratings of {self.replies:,} replies."
+        read = f"Read {counted(self.ratings, 'rating')} of {counted(self.replies, 'reply')}."
         advice = self.tastes_in_words() if self.trusted else ["More ratings may help."]
         return "\n".join([read, self.fit_in_words(), *advice, f"The judge is in {self.out}."])
 

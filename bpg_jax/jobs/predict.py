@@ -6,6 +6,7 @@ from typing import Any
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
+from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.errors import UserError
@@ -26,8 +27,9 @@ class Predicted(Written):
 
     def __str__(self) -> str:
         return (
-            f"Wrote {self.replies:,} replies to {self.home}. The judge expects a mean rating of "
-            f"{self.mean_predicted_rating:.3g}. That is a forecast, and no rater's verdict."
+            f"Wrote {counted(self.replies, 'reply')} to {self.home}. The judge expects a mean "
+            f"rating of {self.mean_predicted_rating:.3g}. That is a forecast, and no rater's "
+            "verdict."
         )
 
 

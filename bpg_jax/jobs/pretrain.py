@@ -7,6 +7,7 @@ import jax
 
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
+from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.records import Record
 from bpg_jax.data.text_audit import TextAudit
@@ -46,11 +47,13 @@ class Pretrained:
     held_out_perplexity: float | None  # None where the data is a single conversation.
 
     def __str__(self) -> str:
-        perplexity = f"{self.held_out_perplexity:.2f}" if self.held_out_perplexity else "unknown"
-        return (
-            f"Trained on {self.replies:,} replies. Held-out perplexity {perplexity} "
-            f"at step {self.step:,}.\nThe model is in {self.out}."
-        )
+        lines = [f"Trained on {counted(self.replies, 'reply')}, and kept update {self.step:,}."]
+        if self.held_out_perplexity:
+            lines.append(
+                "In conversations set aside, it is as unsure of each token as if it chose among "
+                f"{self.held_out_perplexity:.2f} (its perplexity)."
+            )
+        return "\n".join([*lines, f"The model is in {self.out}."])
 
 
 def pretrain(

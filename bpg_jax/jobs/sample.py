@@ -8,6 +8,7 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.journal import Journal
+from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_prompts
 from bpg_jax.data.records import REPLY_FIELDS, Record
 from bpg_jax.data.writing import Written, records_file, write_records
@@ -31,7 +32,7 @@ class Sampled(Written):
 
     def __str__(self) -> str:
         cut = f" {self.unfinished:,} were cut at the length limit." if self.unfinished else ""
-        return f"Wrote {self.replies:,} replies to {self.home}.{cut}"
+        return f"Wrote {counted(self.replies, 'reply')} to {self.home}.{cut}"
 
 
 def sample(

@@ -8,6 +8,7 @@ import numpy as np
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.journal import Journal
+from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.files import PathLike
@@ -25,7 +26,10 @@ class Scored(Written):
     perplexity: float
 
     def __str__(self) -> str:
-        return f"Wrote {self.replies:,} replies to {self.home}. Perplexity {self.perplexity:.2f}."
+        return (
+            f"Wrote {counted(self.replies, 'reply')} to {self.home}. The model was as unsure of "
+            f"each token as if it chose among {self.perplexity:.2f} (its perplexity)."
+        )
 
 
 def score(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bpg_jax.data.examples import Examples
+from bpg_jax.data.notes import counted
 from bpg_jax.data.ratings import single_ratings
 from bpg_jax.judging.summary import JudgeSummary
 from bpg_jax.training.pipeline import Outcome
@@ -82,8 +83,8 @@ class Trained:
     def __str__(self) -> str:
         sources = ", ".join(f"{_SOURCES[name]} for {n:,}" for name, n in self.behaviour.items())
         lines = [
-            f"Read {self.ratings:,} ratings of {self.replies:,} replies. Their probabilities came "
-            f"from {sources}."
+            f"Read {counted(self.ratings, 'rating')} of {counted(self.replies, 'reply')}. Their "
+            f"probabilities came from {sources}."
         ]
         if self.judge:
             lines.append(self.judge.fit_in_words())

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import bpg_jax
 from bpg_jax import files
@@ -97,6 +97,7 @@ def _write_prompts(path: pathlib.Path, openers: Sequence[str]) -> None:
 
 
 def main(_: Sequence[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax reports every step of a load.
     reuse_freed_memory()
     desk, given = Desk(flags.FLAGS), flags.FLAGS
     # Settings are chosen on other seeds, as well as on other openers.

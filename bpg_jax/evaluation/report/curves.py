@@ -40,8 +40,8 @@ JUDGE = (
     ),
     Chart(
         "Score against distance",
-        "The judge's rating of rehearsed replies, against their distance from the start in nats a "
-        "reply. Distance that buys no score is a reason to stop.",
+        "The judge's rating of rehearsed replies, against how far the bot has moved from its "
+        "start. Distance that buys no score is a reason to stop.",
         {"judge_rating": "rating"},
         against="distance",
     ),
@@ -67,7 +67,7 @@ LEARNING = (
     ),
     Chart(
         "Distance from the start",
-        "KL divergence in nats a token. The further the model goes, the less old logs can say.",
+        "The further the model goes, the less old logs can say. It is KL divergence, a token.",
         {"kl": "KL"},
         level=0,
     ),
