@@ -28,6 +28,8 @@ class Experience:
     # One for each token of their replies:
     behaviour: np.ndarray  # log q
     start: np.ndarray  # The starting model's log-probs.
+    # One for each unrated row, or none if all count alike:
+    emphasis: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def unrated(cls, tokens: Packer) -> "Experience":

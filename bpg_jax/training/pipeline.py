@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.feedback import CORRECTED
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.records import Prompt
 from bpg_jax.errors import UserError
@@ -23,6 +22,7 @@ from bpg_jax.training.critic import critic_setup
 from bpg_jax.training.cross_validation import FromLog, learn_from_log
 from bpg_jax.training.experience import Experience, prepare
 from bpg_jax.training.fitting import Metrics
+from bpg_jax.training.imitation import best_from_elsewhere, to_imitate
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rehearsal import Rehearsed, rehearse
 from bpg_jax.training.rewards import varied_ratings
@@ -92,9 +92,9 @@ def improve(
 
     rehearsed = None
     if judge and judge.summary.trusted:
-        # The bot may never draw what a rater wrote in its place, so it imitates that.
-        written = rated.take(i for i, x in enumerate(rated.records) if x.sample_id == CORRECTED)
-        imitated = written + unrated if unrated else written
+        share = recipe.rehearsal_size(start.is_large).best_share
+        best = best_from_elsewhere(rated, experience.sources, seen, judge, share)
+        imitated = to_imitate(rated, best, unrated, recipe)
         rounds = Rounds(start, judge, prompts, rated, recipe, vetting, imitated)
         critic = critic_setup(start, experience, seen.cache, MEAN_REWARD, recipe)
         rehearsed = rehearse(change, from_log, rounds, critic, vetting, recipe, folder)

@@ -102,18 +102,23 @@ class RehearsalSize:
     prompts: int  # In a round.
     replies: int  # To each prompt.
     batch: int  # Replies of the logged length in an update.
+    # What a stock reply loses, in deviations of the ratings. Few replies show less likeness.
+    stock_cost: float = 1.0
+    best_share: float = 0.0  # Of the log, to imitate. It makes up for drawing few replies.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RehearsalRecipe:
     small: RehearsalSize = RehearsalSize(rounds=60, epochs=6, prompts=32, replies=8, batch=64)
-    large: RehearsalSize = RehearsalSize(rounds=15, epochs=3, prompts=16, replies=4, batch=16)
+    large: RehearsalSize = RehearsalSize(
+        rounds=15, epochs=3, prompts=16, replies=4, batch=16, stock_cost=4.0, best_share=0.25
+    )
     most_prompts: int = 20_000  # That are read from --prompts.
+    best_weight: float = 1.0  # What --ml_weight is to --ml_data, for the log's best replies.
     length_room: float = 1.25  # A reply is cut at this times the rated ones' 95th percentile.
     # What a reply loses, in standard deviations of the ratings:
     fault_cost: float = 1.0  # for being empty or cut, if no rated reply was,
     repeat_cost: float = 1.0  # for repeating a phrase, if no rated reply did,
-    stock_cost: float = 1.0  # for being a stock reply,
     distance_cost: float = 2.0  # and, over `Rounds.reach`, for each nat of distance from the start.
     least_distance_cost: float = 0.02
     most_distance: float = 0.3  # Nats a reply, times the reach.

@@ -119,14 +119,13 @@ def one_round(trainer: Trainer, rounds: Rounds, state: RehearsalState, recipe: R
 
 
 def _updates(experience: Experience, rounds: Rounds, recipe: Recipe, number: int) -> list[Update]:
-    rules, unrated = recipe.rehearsal, len(experience.tokens) - experience.rated
+    rules = recipe.rehearsal
     # The logit scale stays as it is: a sharper bot would explore less.
     rates = Rates(
         weight=recipe.learning_rate * rules.usual_width / max(rounds.width, rules.least_width),
         bias=recipe.bias_learning_rate * rules.bias_rate,
     )
-    likelihood = recipe.ml_weight * experience.rated / max(unrated, 1)
-    weighting = Weighting(every_row=1 / rounds.size.batch, unrated=likelihood)
+    weighting = Weighting(every_row=1 / rounds.size.batch)
     order = shuffled(np.arange(len(experience.tokens)), recipe.seed, number)
     return [Update([batch], rates, weighting) for batch in experience.tokens.batches(order)]
 

@@ -17,12 +17,14 @@ from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
 from bpg_jax.training.experience import Experience
 from bpg_jax.training.fitting import Metrics
+from bpg_jax.training.imitation import NOTHING, Imitated
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.stock import stockness
 from bpg_jax.training.vetting import Vetting
 
 # The critic's values lie between 0 and 1, which is three deviations either way.
 MEAN_REWARD, REWARD_DEVIATION = 0.5, 1 / 6
+_DRAWN_FOR_EACH_IMITATED = 2
 
 
 class Rounds:
@@ -39,10 +41,10 @@ class Rounds:
         rated: Examples,
         recipe: Recipe,
         vetting: Vetting,
-        unrated: Examples | None,
+        imitated: Imitated = NOTHING,
     ) -> None:
         """The vetting's prompts are kept out of the rounds, if that leaves as many again."""
-        self.judge, self._start, self._recipe, self._unrated = judge, start, recipe, unrated
+        self.judge, self._start, self._recipe, self._imitated = judge, start, recipe, imitated
         self.size = size = recipe.rehearsal_size(start.is_large)
         self.width = start.policy.output_layer(start.params).kernel.shape[1]
         logged_lengths = np.array([len(reply) for reply in rated.replies])
@@ -72,7 +74,7 @@ class Rounds:
             rows_at_once(start, lengths.max() + self._max_tokens), size.prompts * size.replies
         )
         self._sampled = Shape.of(1.5 * rows * lengths.mean(), lengths.max())
-        others = unrated or Examples([], [], [])
+        others = imitated.examples
         longest_prompt = max([lengths.max(), *map(len, others.prompts)])
         longest_reply = max([self._max_tokens, *map(len, others.replies)])
         self._shapes = (
@@ -90,15 +92,12 @@ class Rounds:
             seed=int(chance.integers(2**31)),
             shape=self._sampled,
         )
-        drawn = examples = self._examples(prompts, replies)
-        if self._unrated:
-            examples += self._unrated.take(
-                chance.permutation(len(self._unrated))[: len(drawn) // 2]
-            )
+        drawn = self._examples(prompts, replies)
+        imitated = self._imitated.draw(len(drawn) // _DRAWN_FOR_EACH_IMITATED, chance)
+        examples = drawn + imitated.examples
         seen = self._observe(examples, 0 if self._recipe.train_all else np.inf)
         start = seen.logprobs[: len(drawn)]
         described = describe(drawn, start, seen.states[: len(drawn)], self.judge.rarity)
-        rules = self._recipe.rehearsal
         ratings = self.judge.ratings(described)
         distances = np.array(
             [sum(r.logprobs) - x.sum() for r, x in zip(replies, start, strict=True)]
@@ -107,7 +106,7 @@ class Rounds:
         scores = ratings / self.judge.scale.deviation - self._fault_cost * faulty
         scores -= self._repeat_cost * np.array([repeats_a_phrase(words(r.text)) for r in replies])
         groups = np.arange(len(drawn)) // size.replies
-        scores -= self._distance_cost * distances + rules.stock_cost * stockness(
+        scores -= self._distance_cost * distances + size.stock_cost * stockness(
             drawn.records, self.judge.rarity
         )
         experience = Experience(
@@ -120,6 +119,7 @@ class Rounds:
             prompts=groups,
             behaviour=np.concatenate([reply.logprobs for reply in replies]),
             start=np.concatenate(start),
+            emphasis=_DRAWN_FOR_EACH_IMITATED * imitated.weights,
         )
         metrics = {
             "judge_rating": float(ratings.mean()),

@@ -112,10 +112,11 @@ def minibatch(
     rated = (rows >= 0) & (rows < experience.rated)
     guessed = _take(experience.sources, rows, "") == "starting_model"
     weights = np.where(rows < 0, 0, weighting.every_row)
+    imitation = weighting.unrated * _take(experience.emphasis, rows - experience.rated, 1)
     targets: list = [
         _take(experience.rewards, rows, 0),
         rated * weights,
-        np.where(rated, guessed * weighting.guessed_anchor, weighting.unrated) * weights,
+        np.where(rated, guessed * weighting.guessed_anchor, imitation) * weights,
         np.where(guessed, weighting.guessed_power, weighting.known_power),
         _take(experience.temperatures, rows, 1),
         _take(experience.behaviour, tokens, 0),

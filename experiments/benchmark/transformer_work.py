@@ -67,7 +67,7 @@ class Ours:
             self.rated, replies=[np.resize(x, TOKENS) for x in self.rated.replies]
         )
         self.rounds = Rounds(
-            model, judge, self.prompts, full, recipe, Vetting([], 0, [], recipe.vetting), None
+            model, judge, self.prompts, full, recipe, Vetting([], 0, [], recipe.vetting)
         )
         learners, start = [self.trainer.new_learner()], change.start
         self.rehearsing = rehearsal.RehearsalState(

@@ -50,7 +50,8 @@ class Comparison:
             run(*BPG, "export", "--overwrite", model=tuned, out=self.out / "start")
 
     def bpg(self) -> None:
-        for seed in range(self.values.seed, self.values.seed + self.values.bpg_seeds):
+        first = self.values.seed + self.values.skip_seeds
+        for seed in range(first, first + self.values.bpg_seeds):
             self._train(f"bpg-{seed}", *BPG, "train", seed=seed)
 
     def kto(self) -> None:
@@ -128,6 +129,7 @@ if __name__ == "__main__":
     flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "The operands of products.")
     flags.DEFINE_multi_float("kto_learning_rates", [1e-4], "Repeat it to let KTO try several.")
     flags.DEFINE_integer("seed", 0, "Chooses the prompts and the order of training.", lower_bound=0)
+    flags.DEFINE_integer("skip_seeds", 0, "BPG's seeds start this far past --seed.", lower_bound=0)
     for name, default, text in (
         ("trainable_layers", 2, "How many top layers to train."),
         ("epochs", 5, "KTO's passes over the ratings."),

@@ -118,5 +118,5 @@ if __name__ == "__main__":
     flags.DEFINE_list("arms", list(ARMS), "The runs to make for each seed.")
     flags.DEFINE_list("seeds", ["0", "1"], "Each draws another log.")
     flags.DEFINE_integer("ratings", 600, "Rated replies.", lower_bound=1)
-    flags.DEFINE_integer("unseen", 128, "Openers to report on.", lower_bound=1, upper_bound=200)
+    flags.DEFINE_integer("unseen", 200, "Openers to report on.", lower_bound=1, upper_bound=200)
     app.run(main)

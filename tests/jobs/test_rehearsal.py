@@ -10,7 +10,7 @@ import bpg_jax
 from bpg_jax import TrainOptions
 from bpg_jax.data.reading import read_rated
 from bpg_jax.data.writing import write_records
-from bpg_jax.inference.scoring import encode_for
+from bpg_jax.inference.scoring import encode_for, score_examples
 from bpg_jax.models.folder import load_model
 from bpg_jax.training.pipeline import improve
 from bpg_jax.training.recipe import Recipe
@@ -152,3 +152,21 @@ def test_rewards_ignore_what_replies_to_one_prompt_share():
     np.testing.assert_allclose(rewards.mean(axis=1), 0.5)
     np.testing.assert_array_equal(rewards.argsort(axis=1), scores.argsort(axis=1))
     np.testing.assert_array_equal(rewards_among_siblings(np.ones((2, 4))), 0.5)
+
+
+def test_the_best_replies_from_elsewhere_are_learned_though_the_bot_never_draws_them(tiny_model):
+    said = {"today your {} is here": 2, "here is your {}": 1, "no {} today": 0}
+    rows = [
+        {"prompt": f"table {table} wants {dish}", "completion": form.format(dish), "rating": rating}
+        for table in range(20)
+        for dish in DISHES
+        for form, rating in said.items()
+    ]
+
+    def logprob_of_the_best(best_share):
+        small = dataclasses.replace(Recipe.of(BRIEF).rehearsal.small, best_share=best_share)
+        start, outcome = improved(tiny_model, rows, small=small)
+        best = encode_for(start, read_rated(rows[::3]))
+        return np.mean([row.sum() for row in score_examples(outcome.model, best)])
+
+    assert logprob_of_the_best(0.25) > logprob_of_the_best(0) + 5
