@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from bpg_jax import files
 from bpg_jax.errors import UserError
@@ -111,6 +111,7 @@ class Comparison:
 
 
 def main(_: Sequence[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax reports every step of a load.
     try:
         comparison = Comparison(flags.FLAGS)
     except UserError as error:
