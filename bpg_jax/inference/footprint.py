@@ -8,6 +8,7 @@ from bpg_jax.runtime import devices, memory
 
 _MOST_ROWS, _LSTM_ROWS = 128, 64  # More are no faster on a CPU.
 _CACHE_SHARE = 0.25  # Of the memory that the weights leave. Narrowing a batch copies its cache.
+_CPU_STEP_BYTES = 2**23  # That a step adds to the cache. A CPU's memory is not ours alone to fill.
 
 
 def weight_bytes(model: Model) -> int:
@@ -39,4 +40,7 @@ def rows_at_once(model: Model, tokens: int) -> int:
         return _LSTM_ROWS
     memory.require(weight_bytes(model) + each, "Lower --max_tokens or --max_prompt_tokens")
     room = _CACHE_SHARE * (memory.device_bytes() - weight_bytes(model)) * devices.count()
-    return min(2 ** (max(int(room / each), 1).bit_length() - 1), _MOST_ROWS)
+    rows = min(int(room / each), _MOST_ROWS)
+    if jax.default_backend() == "cpu":
+        rows = min(rows, _CPU_STEP_BYTES // cache_bytes(model))
+    return 2 ** (max(rows, 1).bit_length() - 1)

@@ -6,7 +6,7 @@ import numpy as np
 from bpg_jax.core.logprobs import MAX_LOGITS
 from bpg_jax.data.batching import usual
 from bpg_jax.data.examples import Examples
-from bpg_jax.inference.footprint import weight_bytes
+from bpg_jax.inference.footprint import cache_bytes, rows_at_once, weight_bytes
 from bpg_jax.models.policy import Model
 from bpg_jax.models.transformer.policy import UNROLLED, TransformerPolicy
 from bpg_jax.runtime import devices, memory
@@ -47,8 +47,20 @@ def announce(
     }
     memory.require(sum(parts.values()), remedies[max(parts, key=lambda name: parts[name])])
     if weights > _WORTH_SAYING:
+        # Sampling takes fewer rows where memory is short, so it is no reason to refuse.
+        parts["a batch"] = max(parts["a batch"], _PROGRAM + _sampling_bytes(model, examples))
         shares = ", ".join(f"{size / 1e9:.1f} for {name}" for name, size in parts.items())
         log.info(f"This needs about {sum(parts.values()) / 1e9:.1f} GB of memory: {shares}.")
+
+
+def _sampling_bytes(model: Model, examples: Examples) -> float:
+    """Replies may grow to twice the rated ones' length, and a cache is copied as it grows."""
+    prompt, reply = (
+        usual(np.array([len(ids) for ids in part])).max()
+        for part in (examples.prompts, examples.replies)
+    )
+    tokens = prompt + 2 * reply
+    return 2 * rows_at_once(model, tokens) * tokens * cache_bytes(model) / devices.count()
 
 
 def _bytes_a_token(model: Model, train_all: bool) -> int:

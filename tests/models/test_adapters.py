@@ -1,6 +1,8 @@
 """LoRA folders, frozen weights in bfloat16, and long rows."""
 
 import json
+import logging
+import re
 import shutil
 
 import numpy as np
@@ -10,9 +12,11 @@ from safetensors.numpy import load_file
 import bpg_jax
 from bpg_jax import UserError
 from bpg_jax.data.batching import Packer
+from bpg_jax.inference import footprint
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.transformer import adapters
 from bpg_jax.runtime import memory
+from bpg_jax.training import footprint as training_footprint
 from tests.models.huggingface_folders import write_model
 from tests.support import weights
 
@@ -155,3 +159,22 @@ def test_too_little_memory_is_refused_with_the_flag_that_helps(
     with pytest.raises(UserError, match=f"GB of memory.*{flag}"):
         bpg_jax.train(both / "base", ROWS, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("each", "rows"), [(46_080, 128), (196_608, 32), (10**7, 1)])
+def test_a_cpu_samples_fewer_rows_of_a_large_cache_however_much_memory_is_free(
+    each, rows, both, monkeypatch
+):
+    monkeypatch.setattr(memory, "device_bytes", lambda: 1e15)
+    monkeypatch.setattr(footprint, "cache_bytes", lambda _: each)
+    assert footprint.rows_at_once(load_model(both / "base"), 100) == rows
+
+
+def test_the_memory_that_is_announced_counts_what_sampling_keeps(
+    both, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(training_footprint, "_WORTH_SAYING", 0)
+    monkeypatch.setattr(training_footprint, "cache_bytes", lambda _: 10**8)
+    with caplog.at_level(logging.INFO, "bpg_jax"):
+        bpg_jax.train(both / "base", ROWS, tmp_path / "out", folds=1, epochs=1)
+    assert float(re.search(r"needs about (\S+) GB", caplog.text)[1]) > 128

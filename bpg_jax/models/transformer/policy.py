@@ -169,7 +169,7 @@ class TransformerPolicy:
         memory = tuple(self._read(params, tokens, [self.layers], learning=False)[1])
         return Prompts(
             firsts,
-            jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2).astype(self.dtype), memory),
+            jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), memory),
         )
 
     def select(self, state: Prompts | DecodeState, rows: np.ndarray) -> DecodeState:

@@ -18,7 +18,7 @@ from bpg_jax.runtime import devices
 
 class Passed(NamedTuple):
     outputs: list[Array]  # The residual stream at each depth that was asked for.
-    keys: Array  # [L, ...], by node.
+    keys: Array  # [L, ...], by node, in the precision that decoding keeps them in.
     values: Array
 
 
@@ -63,7 +63,7 @@ def through(
         kept = [
             jnp.where(layer[0] < depth, x, old) for depth, old in zip(depths, carry[1], strict=True)
         ]
-        return (x, kept), (keys, values)
+        return (x, kept), (keys.astype(kinds[0].dtype), values.astype(kinds[0].dtype))
 
     numbers = np.arange(len(kinds)), np.array([distinct.index(kind) for kind in kinds])
     (_, outputs), memory = jax.lax.scan(step, (x, [x] * len(depths)), (*numbers, stacked))
