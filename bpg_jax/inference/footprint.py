@@ -8,7 +8,7 @@ from bpg_jax.runtime import devices, memory
 
 _MOST_ROWS, _LSTM_ROWS = 128, 64  # More are no faster on a CPU.
 _CACHE_SHARE = 0.25  # Of the memory that the weights leave. Narrowing a batch copies its cache.
-_CPU_STEP_BYTES = 2**23  # That a step adds to the cache. A CPU's memory is not ours alone to fill.
+_CPU_STEP_BYTES = 6_000_000  # That a step adds to the cache. Other programs need memory too.
 
 
 def weight_bytes(model: Model) -> int:

@@ -17,7 +17,7 @@ from bpg_jax.inference.footprint import rows_at_once
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.scoring import ragged_ids
 from bpg_jax.models.policy import Model, OutputLayer, Params, Policy
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.terminal import progress
 
 _NARROWEST = 8
@@ -77,15 +77,15 @@ def sample_batches(
             np.add.reduceat(lengths, np.arange(0, len(lengths), size)).max(), lengths.max()
         )
     batches = Packer(prompts, prompts, size, (shape, shape)).in_order()
+    release = memory.release if model.is_large else lambda: None  # A small model's batch is brief.
     with progress("sampling", len(prompts), done=len(done), unit="reply", quiet=quiet) as bar:
         for batch in (batch for batch in batches if batch[0] not in done):
             asked = [prompts[row] for row in batch]
-            state = _prefilled(model, asked, shape.capacity / size, shape.longest)
             uniforms = np.array([_uniforms(seed, row, limit) for row in batch])
-            replies, drawn = (
-                {},
-                _decode(model, state, [ids[-1] for ids in asked], decoding, uniforms),
-            )
+            release()
+            drawn = _decode(model, asked, shape.capacity / size, shape.longest, decoding, uniforms)
+            release()
+            replies = {}
             for row, tokens, logprobs in zip(batch.tolist(), *drawn, strict=True):
                 kept = tokens[tokens >= 0].tolist()
                 text, finished = model.tokenizer.decode(kept), kept[-1] in end_ids
@@ -122,9 +122,15 @@ def _prefilled(model: Model, prompts: list[np.ndarray], room: float, longest: in
 
 
 def _decode(
-    model: Model, state: Any, cues: list[int], decoding: Decoding, uniforms: np.ndarray
+    model: Model,
+    prompts: list[np.ndarray],
+    room: float,
+    longest: int,
+    decoding: Decoding,
+    uniforms: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Tokens and their log-probs, shaped like `uniforms`. Tokens are -1 after a reply's end."""
+    state, cues = _prefilled(model, prompts, room, longest), [ids[-1] for ids in prompts]
     policy, params = model.policy, devices.replicate(model.params)
     output, numbers = policy.output_layer(params), np.arange(_width(len(cues)))
     # Each width is compiled, so a narrow model, whose steps are cheap, gets fewer.

@@ -38,7 +38,7 @@ class Rehearsal:
     distance: float | None
 
     def __str__(self) -> str:
-        stopped = f"It stopped after {self.rounds} rounds, {_STOPS[self.stopped_by]}."
+        stopped = f"It stopped after round {self.rounds}, {_STOPS[self.stopped_by]}."
         if not self.kept_round:
             return f"The bot rehearsed with the judge, and no round was fit to keep. {stopped}"
         return (

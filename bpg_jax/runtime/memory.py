@@ -1,6 +1,8 @@
-"""How much memory a device has, and refusing early what cannot fit in it."""
+"""How much memory a device has, refusing early what cannot fit, and giving back what is free."""
 
+import ctypes
 import pathlib
+import platform
 from typing import Any
 
 import jax
@@ -31,3 +33,9 @@ def require(needed: float, remedy: str) -> None:
             f"This needs about {needed / 1e9:,.1f} GB of memory, and the device has "
             f"{present / 1e9:,.1f} GB. {remedy}."
         )
+
+
+def release() -> None:
+    """Hands freed memory back to the system. What one kind of work leaves seldom fits the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

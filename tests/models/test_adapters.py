@@ -161,7 +161,7 @@ def test_too_little_memory_is_refused_with_the_flag_that_helps(
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("each", "rows"), [(46_080, 128), (196_608, 32), (10**7, 1)])
+@pytest.mark.parametrize(("each", "rows"), [(46_080, 128), (196_608, 16), (10**7, 1)])
 def test_a_cpu_samples_fewer_rows_of_a_large_cache_however_much_memory_is_free(
     each, rows, both, monkeypatch
 ):
