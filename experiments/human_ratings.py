@@ -12,9 +12,9 @@ from absl import app, flags
 
 from bpg_jax.data.grouping import prompt_numbers
 from bpg_jax.data.records import Record
+from bpg_jax.data.words import repeats_a_phrase, words
 from bpg_jax.inference.features import observe_examples
 from bpg_jax.inference.scoring import score_examples
-from bpg_jax.inference.wording import repeats_a_phrase, words
 from bpg_jax.jobs.inputs import usable_examples
 from bpg_jax.judging.description import describe
 from bpg_jax.judging.judge import Judge

@@ -5,10 +5,10 @@ from absl.flags import FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
-from bpg_jax.evaluation.collecting.options import CollectOptions
-from bpg_jax.evaluation.rating.blind import Scale
 from bpg_jax.inference.options import Decoding
 from bpg_jax.models.options import Loading
+from bpg_jax.rating.blind import Scale
+from bpg_jax.rating.collecting.options import CollectOptions
 
 COMMON = ("data", "raters", "rubric", "side_by_side", "worst", "best", "model", "host", "port")
 _OPTIONS = (CollectOptions, Scale, Columns, Decoding, Loading)

@@ -5,7 +5,7 @@ from absl.flags import DEFINE_multi_string, DEFINE_string, FlagValues
 import bpg_jax
 from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
-from bpg_jax.evaluation.rating.blind import Scale
+from bpg_jax.rating.blind import Scale
 
 COMMON = ("sheet", "rater", "worst", "best", "rater_url", "rater_model", "rubric")
 

@@ -1,19 +1,13 @@
 """How two sets of replies differ as text."""
 
 import collections
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from bpg_jax.data.words import repeats_a_phrase, words
 from bpg_jax.inference.sampling import Reply
-
-_WORD = re.compile(r"\w+(?:['’]\w+)*")
-
-
-def words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
 
 
 def habits(replies: Sequence[Reply]) -> dict[str, float]:
@@ -49,11 +43,6 @@ def commonest_opening(before: Sequence[str], after: Sequence[str]) -> dict[str, 
         ({"word": w.capitalize(), "before": old[w], "after": n} for w, n in new.most_common(1)),
         None,
     )
-
-
-def repeats_a_phrase(reply: Sequence[str]) -> bool:
-    phrases = list(zip(reply, reply[1:], reply[2:], strict=False))
-    return len(set(phrases)) < len(phrases)
 
 
 def _shares(replies: Sequence[str]) -> dict[str, float]:

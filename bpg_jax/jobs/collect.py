@@ -21,19 +21,19 @@ from bpg_jax.data.notes import counted
 from bpg_jax.data.records import Message, Record
 from bpg_jax.data.writing import records_file, write_records
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.collecting import results, server
-from bpg_jax.evaluation.collecting.dealing import by_prompt, deal
-from bpg_jax.evaluation.collecting.guard import Guard
-from bpg_jax.evaluation.collecting.options import CollectOptions
-from bpg_jax.evaluation.collecting.round import Round
-from bpg_jax.evaluation.collecting.site import Bot, Site
-from bpg_jax.evaluation.collecting.store import ORGANISER, Store
-from bpg_jax.evaluation.rating.blind import Item, Scale, read_rubric, shuffled_items
-from bpg_jax.evaluation.rating.sources import part_paths, read_sources
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
+from bpg_jax.rating.blind import Item, Scale, read_rubric, shuffled_items
+from bpg_jax.rating.collecting import results, server
+from bpg_jax.rating.collecting.dealing import by_prompt, deal
+from bpg_jax.rating.collecting.guard import Guard
+from bpg_jax.rating.collecting.options import CollectOptions
+from bpg_jax.rating.collecting.round import Round
+from bpg_jax.rating.collecting.site import Bot, Site
+from bpg_jax.rating.collecting.store import ORGANISER, Store
+from bpg_jax.rating.sources import part_paths, read_sources
 from bpg_jax.terminal import log, printable
 
 

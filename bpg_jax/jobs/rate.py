@@ -15,7 +15,9 @@ from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.blind import (
+from bpg_jax.files import PathLike
+from bpg_jax.options import overridden
+from bpg_jax.rating.blind import (
     Answer,
     Item,
     Scale,
@@ -23,12 +25,10 @@ from bpg_jax.evaluation.rating.blind import (
     rated_row,
     shuffled_items,
 )
-from bpg_jax.evaluation.rating.interview import interview
-from bpg_jax.evaluation.rating.programs import RatingFunction, ask_each, name_of_program
-from bpg_jax.evaluation.rating.sheet import SUFFIXES, read_sheet, write_sheet
-from bpg_jax.evaluation.rating.sources import part_paths, read_sources
-from bpg_jax.files import PathLike
-from bpg_jax.options import overridden
+from bpg_jax.rating.interview import interview
+from bpg_jax.rating.programs import RatingFunction, ask_each, name_of_program
+from bpg_jax.rating.sheet import SUFFIXES, read_sheet, write_sheet
+from bpg_jax.rating.sources import part_paths, read_sources
 from bpg_jax.terminal import log
 
 Answers = dict[str, list[Answer]]  # By item key.

@@ -9,9 +9,9 @@ from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.records import FEEDBACK_FIELDS
 from bpg_jax.data.writing import Written, records_file, write_records
-from bpg_jax.evaluation.rating.programs import RatingFunction, ask_each, name_of_program
 from bpg_jax.files import PathLike
 from bpg_jax.options import overridden
+from bpg_jax.rating.programs import RatingFunction, ask_each, name_of_program
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from bpg_jax.data.audit import agreement
 from bpg_jax.data.ratings import SINGLE, single_ratings, winsorised
 from bpg_jax.data.records import Record
-from bpg_jax.inference.wording import words
+from bpg_jax.data.words import words
 from bpg_jax.judging.description import MEASUREMENTS, Description
 from bpg_jax.judging.recipe import JudgeRecipe
 

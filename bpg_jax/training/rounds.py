@@ -7,11 +7,11 @@ import numpy as np
 from bpg_jax.data.batching import Packer, Shape, shuffled, usual
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
+from bpg_jax.data.words import repeats_a_phrase, words
 from bpg_jax.inference.features import FeatureCache, Observation, observe
 from bpg_jax.inference.footprint import rows_at_once
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_from_ids
-from bpg_jax.inference.wording import repeats_a_phrase, words
 from bpg_jax.judging.description import Description, describe
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model

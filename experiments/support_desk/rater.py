@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpg_jax.inference.wording import words
+from bpg_jax.data.words import words
 
 MOST_WORDS = 25
 _KEY_WORDS = 3

@@ -7,8 +7,8 @@ import pytest
 
 import bpg_jax
 from bpg_jax.data.reading import read_replies
-from bpg_jax.evaluation.collecting.dealing import deal
-from bpg_jax.evaluation.rating.blind import shuffled_items
+from bpg_jax.rating.blind import shuffled_items
+from bpg_jax.rating.collecting.dealing import deal
 from experiments.benchmark import collecting as load
 from experiments.study.panel import replies_on, request, task_on
 from tests.support import lines

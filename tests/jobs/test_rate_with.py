@@ -9,7 +9,7 @@ import pytest
 
 import bpg_jax
 from bpg_jax import ModelRater, Scale, UserError
-from bpg_jax.evaluation.rating.model_rater import read_rating
+from bpg_jax.rating.model_rater import read_rating
 from tests.data.data_files import jsonl, user
 from tests.support import lines
 

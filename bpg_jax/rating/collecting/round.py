@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from bpg_jax.evaluation.collecting.dealing import Task
-from bpg_jax.evaluation.collecting.store import ORGANISER, Given, Store
-from bpg_jax.evaluation.rating.blind import Item
+from bpg_jax.rating.blind import Item
+from bpg_jax.rating.collecting.dealing import Task
+from bpg_jax.rating.collecting.store import ORGANISER, Given, Store
 
 
 class Round:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from bpg_jax.data.raters import RaterReport, assess
 from bpg_jax.data.ratings import single_ratings
 from bpg_jax.data.records import Group, Record
-from bpg_jax.evaluation.collecting.round import Round
-from bpg_jax.evaluation.collecting.store import Given
-from bpg_jax.evaluation.rating.blind import Answer, Item, rated_row
+from bpg_jax.rating.blind import Answer, Item, rated_row
+from bpg_jax.rating.collecting.round import Round
+from bpg_jax.rating.collecting.store import Given
 
 Row = dict[str, Any]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from bpg_jax import files
 from bpg_jax.data.fields.numbers import folded, to_number
 from bpg_jax.data.records import Message
-from bpg_jax.evaluation.rating.blind import Answer, Item, Scale, rated_row, transcript
+from bpg_jax.rating.blind import Answer, Item, Scale, rated_row, transcript
 from bpg_jax.terminal import printable, taking_ctrl_c
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bpg_jax.evaluation.rating.blind import Item
+from bpg_jax.rating.blind import Item
 
 _USUAL_OVERLAP = 0.2
 _SHARED_EACH = 40  # Questions that a rater should share with others, for agreement to show.

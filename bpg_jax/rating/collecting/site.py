@@ -17,14 +17,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from bpg_jax.data.fields.numbers import to_number
-from bpg_jax.evaluation.collecting import results
-from bpg_jax.evaluation.collecting.round import Round
-from bpg_jax.evaluation.collecting.store import ORGANISER
-from bpg_jax.evaluation.rating.blind import Scale
+from bpg_jax.rating.blind import Scale
+from bpg_jax.rating.collecting import results
+from bpg_jax.rating.collecting.round import Round
+from bpg_jax.rating.collecting.store import ORGANISER
 from bpg_jax.terminal import printable
 
 MAX_REQUEST, MAX_TEXT, MAX_TURNS = 200_000, 10_000, 50  # Bytes, characters, and a chat's replies.
-_PACKAGE = "bpg_jax.evaluation.collecting"
+_PACKAGE = "bpg_jax.rating.collecting"
 _WINS = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
 Bot = Callable[[list[dict[str, str]]], dict[str, Any]]  # From messages to the record of a reply.

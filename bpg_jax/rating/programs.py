@@ -12,7 +12,7 @@ from bpg_jax.data.journal import Journal
 from bpg_jax.data.notes import shown
 from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.model_rater import ModelRater
+from bpg_jax.rating.model_rater import ModelRater
 from bpg_jax.terminal import progress
 
 # The prompt is as the data has it: text, or a list of {role, content}. None means no rating.

@@ -15,7 +15,7 @@ from bpg_jax.data.fields.numbers import RatingParser, folded, to_name
 from bpg_jax.data.fields.rows import take_ratings
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.blind import CUT_MARK, Answer, Item, Scale, former_keys, transcript
+from bpg_jax.rating.blind import CUT_MARK, Answer, Item, Scale, former_keys, transcript
 from bpg_jax.terminal import log, printable
 
 SUFFIXES = (".xlsx", ".csv", ".tsv")

@@ -8,8 +8,8 @@ from typing import Any
 
 from bpg_jax.data.notes import shown
 from bpg_jax.errors import UserError
-from bpg_jax.evaluation.rating.blind import Scale, read_rubric
 from bpg_jax.files import PathLike
+from bpg_jax.rating.blind import Scale, read_rubric
 
 _NUMBER = r"([-+]?\d+(?:\.\d+)?)(?![\d,]*\d)(?:\s*(?:/|out of)\s*(\d+))?"
 _STATED = re.compile(
