@@ -63,7 +63,7 @@ def describe(
         prompt=_counts([np.array([zlib.crc32(ids.tobytes())]) for ids in examples.prompts]),
         measurements=np.array(measurements, np.float32),
         prompt_state=states[:, 0],
-        reply_states=states[:, 1:].reshape(len(states), -1),
+        reply_states=states[:, 1:3].reshape(len(states), -1),
     )
 
 

@@ -1,7 +1,8 @@
 """Fitting a judge to rated replies, and testing it on conversations that it has not seen."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,14 +21,14 @@ from bpg_jax.judging.summary import Tested, summarise
 
 def fit_judge(
     rated: Examples,
-    logprobs: Sequence[np.ndarray],
-    states: np.ndarray,
-    recipe: JudgeRecipe,
-    *,
-    centre_raters: bool,
-    seed: int,
+    readings: Any,
+    *former: Any,
+    centre_raters: bool = True,
+    seed: int = 0,
+    recipe: JudgeRecipe = JudgeRecipe(),
 ) -> Judge:
-    """`logprobs` and `states` are the starting model's, from `observe`."""
+    """`readings` are the starting model's, from `read`."""
+    logprobs, states, recipe = (readings, *former) if former else (*readings, recipe)
     records, rarity = rated.records, word_rarity(rated.records)
     replies = describe(rated, logprobs, states, rarity)
     means = mean_ratings(records, centre_raters=centre_raters)

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from bpg_jax.core import judge as core
-from bpg_jax.judging.description import Description
+from bpg_jax.data.examples import Examples
+from bpg_jax.inference.readings import Readings
+from bpg_jax.judging.description import Description, describe
 from bpg_jax.judging.kernels import Scaling, kernel, own_kernel
 from bpg_jax.judging.summary import JudgeSummary
 
@@ -39,6 +41,17 @@ class Judge:
     fitted: core.Posterior  # Of standardised ratings.
     scale: RatingScale
     summary: JudgeSummary
+
+    def describe(self, examples: Examples, readings: Readings) -> Description:
+        return describe(examples, *readings, self.rarity)
+
+    def doubts(self, replies: Description, groups: np.ndarray) -> np.ndarray:
+        """The standard deviation of each reply's difference from the mean of its group."""
+        scaled, same = self.scaling(replies), groups[:, None] == groups
+        contrasts = np.eye(len(groups)) - same / same.sum(axis=1, keepdims=True)
+        prior = (contrasts @ kernel(self.weights, scaled, scaled) * contrasts).sum(axis=1)
+        to_anchors = contrasts @ kernel(self.weights, scaled, self.anchors)
+        return np.sqrt(self._variances(to_anchors, prior))
 
     def predict(self, replies: Description) -> Estimate:
         """The mean rating that each reply would get from many raters."""
@@ -75,9 +88,8 @@ class Judge:
         return np.clip(mean + deviation * (to_anchors @ self.fitted.dual), lowest, highest)
 
     def _variances(self, to_anchors: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        with in_float64():
-            standard = np.asarray(core.variances(self.fitted, to_anchors, prior))
-        return standard * self.scale.deviation**2
+        explained = (to_anchors @ self.fitted.explained * to_anchors).sum(axis=1)
+        return np.maximum(prior - explained, 0) * self.scale.deviation**2
 
 
 @contextlib.contextmanager
