@@ -5,6 +5,7 @@ import dataclasses
 from bpg_jax import files
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, PathLike
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.huggingface import saving
 from bpg_jax.terminal import log
@@ -26,6 +27,7 @@ class Exported:
         return f"The model is in {self.out}. Load it with {call}."
 
 
+@guarded
 def export(
     model: PathLike,
     out: PathLike,

@@ -15,6 +15,7 @@ from bpg_jax.evaluation.report.page import render_page
 from bpg_jax.files import PathLike
 from bpg_jax.jobs.compare import Compared, compare
 from bpg_jax.jobs.evaluate import evaluate
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.models.options import Loading
 from bpg_jax.models.sources import Source
 from bpg_jax.options import overridden
@@ -28,6 +29,7 @@ class Reported:
         return f"The report is in {self.out}. Open it in a browser."
 
 
+@guarded
 def report(
     model: PathLike,
     out: PathLike,

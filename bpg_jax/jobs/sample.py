@@ -16,6 +16,7 @@ from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_batches
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import prompt_ids
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.options import Loading
@@ -35,6 +36,7 @@ class Sampled(Written):
         return f"Wrote {counted(self.replies, 'reply')} to {self.home}.{cut}"
 
 
+@guarded
 def sample(
     model: PathLike,
     data: Data,

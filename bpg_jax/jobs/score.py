@@ -14,6 +14,7 @@ from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import scoring_temperature
 from bpg_jax.inference.scoring import score_batches
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import whole_examples
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.options import Loading
@@ -32,6 +33,7 @@ class Scored(Written):
         )
 
 
+@guarded
 def score(
     model: PathLike,
     data: Data,
