@@ -1,0 +1,1 @@
+"""Simulated tasks on which a pretrained chat model is trained, and set against a good prompt."""

@@ -1,1 +1,0 @@
-"""A transformer that learns from its own replies to restaurant customers."""
