@@ -1,18 +1,18 @@
 """Files to records. Whatever is left out is counted in a warning."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, name_of
-from bpg_jax.data.feedback import as_ratings
+from bpg_jax.data.feedback import merge_repeats, rated_replies, with_corrections
 from bpg_jax.data.fields.joining import UNMATCHED
 from bpg_jax.data.fields.layout import ID_NAMES
 from bpg_jax.data.fields.rows import OTHER_LABELS, to_record
 from bpg_jax.data.formats.adapter import as_turns
 from bpg_jax.data.notes import Notes
-from bpg_jax.data.records import RATING_FIELDS, Message, Record
+from bpg_jax.data.records import Message, Record
 from bpg_jax.data.source import Source
 from bpg_jax.data.usage import Scales, Usage
 from bpg_jax.errors import UserError
@@ -43,13 +43,13 @@ def read_replies(data: Data, columns: Columns = Columns()) -> list[Record]:
 
 def read_rated(data: Data, columns: Columns = Columns()) -> list[Record]:
     """The rated replies. One that is rated on several rows becomes one record."""
-    return merge_repeats(_with_warnings(data, columns, "ratings"))
+    return rated_replies(_with_warnings(data, columns, "ratings"))
 
 
 def read_feedback(data: Data, columns: Columns = Columns()) -> list[Record]:
     """As `read_rated`, with corrections and whole conversations' ratings too."""
     records = _with_warnings(data, columns, "feedback")
-    return merge_repeats(rated for record in records for rated in as_ratings(record))
+    return with_corrections(merge_repeats(records))
 
 
 def _with_warnings(data: Data, columns: Columns, need: Need) -> Iterator[Record]:
@@ -92,7 +92,7 @@ def scan(
             unrated += 1
         else:
             kept += 1
-            scales.add(source.name, () if record.groups else record.ratings)
+            scales.add(source.name, record.ratings)
             yield record
     criteria = (
         [name.partition(".")[0] for name in source.criteria.weights] if source.criteria else []
@@ -109,11 +109,8 @@ def scan(
 
 
 def _is_rated(record: Record, need: Need) -> bool:
-    is_corrected = (
-        record.correction and record.correction.strip() != (record.completion or "").strip()
-    )
-    further = is_corrected or record.conversation_rating is not None
-    return bool(record.ratings or (further and need == "feedback"))
+    kinds = {entry.kind for entry in record.feedback}
+    return bool(kinds if need == "feedback" else kinds & {"rating", "comparison"})
 
 
 def _with_system(record: Record, text: str, notes: Notes) -> Record:
@@ -145,35 +142,4 @@ def _why_empty(name: str, source: Source, notes: Notes, *, unrated: bool) -> str
     return (
         f"{name} {layout.missing('rating', source.header)} If the replies are not rated yet, "
         "`bpg rate` collects ratings."
-    )
-
-
-def merge_repeats(records: Iterable[Record]) -> list[Record]:
-    """One record for each reply, with all its ratings, in the order of first appearance."""
-    repeats: dict[tuple[object, ...], list[Record]] = {}
-    for record in records:
-        repeats.setdefault(record.identity, []).append(record)
-    return [rows[0] if len(rows) == 1 else _merged(rows) for rows in repeats.values()]
-
-
-def _merged(rows: list[Record]) -> Record:
-    base = next((row for row in rows if row.logprobs is not None), rows[0])
-    ratings = [rating for row in rows for rating in row.ratings]
-    raters = [rater for row in rows for rater in row.raters or [None] * len(row.ratings)]
-    fields = {name: value for name, value in base.fields.items() if name not in RATING_FIELDS}
-    fields["ratings"] = ratings
-    if any(raters):
-        fields["raters"] = raters
-    groups = [group for row in rows for group in row.groups or [None] * len(row.ratings)]
-    if any(row.model_labelled for row in rows):
-        fields["labelled_by"] = "model"
-    if any(groups):
-        fields["comparison_id"] = [group and group.name for group in groups]
-    return dataclasses.replace(
-        base,
-        ratings=tuple(ratings),
-        raters=tuple(fields.get("raters", ())),
-        groups=tuple(groups) if any(groups) else (),
-        model_labelled=any(row.model_labelled for row in rows),
-        fields=fields,
     )

@@ -1,4 +1,4 @@
-"""A record: one prompt and, where the file has them, a reply, its ratings and its origin."""
+"""A record: one prompt and, where the file has them, a reply, its feedback and its origin."""
 
 import dataclasses
 import json
@@ -29,9 +29,29 @@ class Message(NamedTuple):
 Prompt = tuple[Message, ...]
 
 
-class Group(NamedTuple):
-    kind: Literal["comparison", "conversation"]
-    name: str
+Kind = Literal["rating", "conversation", "comparison", "correction"]
+WIN, TIE, LOSS = 1.0, 1.5, 2.0  # A reply's place among two.
+
+
+class Feedback(NamedTuple):
+    """What one rater said about a reply. Feedback on several replies has a part on each."""
+
+    value: float  # A rating, on its own scale. In a comparison or correction, the reply's place.
+    group: str | None = None  # Names the comparison, correction or conversation.
+    kind: Kind = "rating"
+    rater: str | None = None
+    scale: str | None = None  # "1 to 5", or a name. None if the file does not say.
+    criterion: str | None = None
+    by_model: bool = False  # A model or a program gave it, not a person.
+    wave: str | None = None
+    rubric: str | None = None
+    blind: bool = False  # This product hid from the rater which bot had written the reply.
+    correction: str | None = None  # The reply as the rater would have it.
+
+
+def rated(*values: float, **labels: Any) -> tuple[Feedback, ...]:
+    """Plain ratings, as in `Record(prompt=..., feedback=rated(2, 1, scale="0 to 2"))`."""
+    return tuple(Feedback(float(value), **labels) for value in values)
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,9 +63,8 @@ class Origin:
     temperature: float | None = None
     top_p: float | None = None
     scored_by: str | None = None  # Set when `logprobs` come from `score`, not from sampling.
-    # A run's fingerprint holds an origin's `repr`, which must stay as it is.
-    reshaped_by: str | None = dataclasses.field(default=None, repr=False)  # Such as "top_k".
-    left_to_server: tuple[str, ...] = dataclasses.field(default=(), repr=False)  # Settings.
+    reshaped_by: str | None = None  # Such as "top_k".
+    left_to_server: tuple[str, ...] = ()  # Settings.
 
     @property
     def cut(self) -> bool:
@@ -59,13 +78,7 @@ class Record:
     prompt: Prompt
     completion: str | None = None
     reply_extras: str = ""  # The reply's tool calls and reasoning, as in `Message`.
-    ratings: tuple[float, ...] = ()  # On the file's own scale.
-    raters: tuple[str | None, ...] = ()  # One for each rating, or empty where none is named.
-    # Likewise: the comparison, or the whole conversation, that each rating is part of.
-    groups: tuple[Group | None, ...] = ()
-    conversation_rating: float | None = None  # `feedback.py` turns these two into ratings.
-    correction: str | None = None
-    model_labelled: bool = False  # A model or a program gave the ratings, not a person.
+    feedback: tuple[Feedback, ...] = ()
     token_ids: tuple[int, ...] | None = None  # The end token included, if the reply has one.
     logprobs: tuple[float, ...] | None = None
     finished: bool = True  # False when a length limit cut the reply, so it has no end token.
@@ -80,6 +93,34 @@ class Record:
     def identity(self) -> tuple[object, ...]:
         """Equal for rows about the same reply. Two draws from a bot are two replies."""
         return (self.conversation, self.prompt, self.completion, self.reply_extras, self.sample_id)
+
+    @property
+    def ratings(self) -> tuple[float, ...]:
+        """Of this reply alone, whatever their scale and criterion."""
+        return tuple([x.value for x in self.feedback if x.kind == "rating"])
+
+    @property
+    def raters(self) -> tuple[str | None, ...]:
+        """One for each of `ratings`, or empty where none is named."""
+        names = tuple(x.rater for x in self.feedback if x.kind == "rating")
+        return names if any(names) else ()
+
+    @property
+    def conversation_rating(self) -> float | None:
+        return next((x.value for x in self.feedback if x.kind == "conversation"), None)
+
+    @property
+    def correction(self) -> str | None:
+        return next((x.correction for x in self.feedback if x.correction is not None), None)
+
+    @property
+    def model_labelled(self) -> bool:
+        return any(x.by_model for x in self.feedback)
+
+    @property
+    def trained_on(self) -> bool:
+        """Whether `sample` found the prompt among those that the bot was trained on."""
+        return str(self.fields.get("trained_on")).lower() in ("true", "1", "1.0")
 
     @property
     def reply(self) -> Message:
@@ -101,17 +142,19 @@ class Record:
 
 
 RATING_FIELDS = ("rating", "ratings", "label", "rater", "raters")
+# Who gave the feedback, and under what terms.
+LABEL_FIELDS = ("rater", "scale", "criterion", "labelled_by", "wave", "rubric", "blinded_by")
 # All that raters say about one reply, or about the conversation that it was part of.
 FEEDBACK_FIELDS = (
-    *RATING_FIELDS,
-    "comparison_id",
-    "correction",
-    "labelled_by",
-    "conversation_rating",
+    *("rating", "ratings", "label", "raters", "conversation_rating", "correction"),
+    *("comparison_id", "outcome", "rank", "judgements"),
+    *LABEL_FIELDS,
 )
 # The fields that describe one reply, and would be false of another reply to the same prompt.
 REPLY_FIELDS = (
     *("completion", "token_ids", "logprobs", "finish_reason", "sample_id", "scored_by"),
-    *("response_id", "reshaped_by", "left_to_server"),
+    *("response_id", "reshaped_by", "left_to_server", "trained_on"),
     *FEEDBACK_FIELDS,
 )
+
+Group = tuple  # TEMPORARY

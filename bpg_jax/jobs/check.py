@@ -7,21 +7,18 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from bpg_jax.data import audit
+from bpg_jax.data.agreement import Wording
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
-from bpg_jax.data.feedback import with_conversation_rating
+from bpg_jax.data.feedback import merge_repeats
 from bpg_jax.data.notes import Notes
-from bpg_jax.data.raters import Wording, assess
-from bpg_jax.data.ratings import COMPARISON, CONVERSATION, single_ratings, winsorised
-from bpg_jax.data.reading import merge_repeats, scan
+from bpg_jax.data.reading import scan
 from bpg_jax.data.records import Record
+from bpg_jax.data.table import build_table
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.usage import Usage
 from bpg_jax.files import PathLike
-from bpg_jax.jobs.audit import Audit
+from bpg_jax.jobs.audit import Audit, audit_fields
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
 
@@ -39,29 +36,19 @@ def check(
     records: Iterable[Record] = itertools.chain(first, stream)
     if model is not None:
         records = list(records)
-    ratings = single_ratings(tally.numbered(records))
-    values = ratings.values[ratings.is_distinct]
-    reports = assess(ratings, tally.wording)
+    table = build_table(tally.numbered(records))
+    found = audit_fields(table, tally.wording)
     replies = tally.rated if tally.rated.sources else tally.unrated
     if tally.rated.sources and tally.first_unrated:
         notes.skip("with no rating", tally.first_unrated, len(tally.unrated.sources))
-    agreement = audit.agreement(ratings)
+    about = found["warnings"] if len(table) or not tally.corrections else []
+    found["warnings"] = notes.warnings() + about + replies.text.warnings()
     result = Audit(
         replies=len(replies.sources),
         prompts=len(replies.prompts),
-        ratings=len(values),
-        mean_rating=float(values.mean()) if len(values) else None,
-        histogram=audit.histogram(values),
-        raters=len(np.unique(ratings.raters[ratings.raters >= 0])),
-        by_rater=reports,
-        conversation_ratings=int((ratings.kinds[ratings.is_distinct] == CONVERSATION).sum()),
-        comparisons=len(np.unique(ratings.leaders[ratings.kinds == COMPARISON])),
+        **found,
         corrections=tally.corrections,
-        agreement=agreement.correlation,
-        replies_with_several_ratings=agreement.replies,
         duplicates=len(replies.sources) - len(replies.texts),
-        repeated_ratings=audit.repeated_ratings(ratings),
-        outliers=int((winsorised(values) != values).sum()),
         longest_reply=replies.text.longest,
         unfinished=replies.text.unfinished,
         skipped=dict(notes.skipped),
@@ -69,16 +56,10 @@ def check(
         columns_used=usage.used,
         columns_unused=usage.unused,
         examples=[_example(record) for record in first],
-        warnings=notes.warnings()
-        + ([] if tally.corrections and not len(values) else audit.warnings_about(ratings))
-        + [x.warning for x in reports if x.fault]
-        + replies.text.warnings(),
     )
     if model is None:
         return result
-    rated = merge_repeats(
-        x for x in map(with_conversation_rating, records) if x.ratings or x.correction
-    )
+    rated = merge_repeats(x for x in records if x.feedback)
     return _with_model(result, rated or list(records), first, model, loading)
 
 
@@ -125,9 +106,9 @@ class _Tally:
     def numbered(self, records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
         """Passes on the rated records, each with the number of its reply."""
         numbers: dict[int, int] = {}
-        for record in map(with_conversation_rating, records):
+        for record in records:
             self.corrections += record.correction is not None
-            if not record.ratings and record.correction is None:
+            if not record.feedback:
                 self.first_unrated = self.first_unrated or record.place
                 self.unrated.add(record)
                 continue

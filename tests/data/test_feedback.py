@@ -68,8 +68,6 @@ def test_criteria_are_weighed():
     for rows in ([row | parts], [row | {"rating": parts}]):
         assert brief(read(rows, criteria="helpful=3,rude=-1")[0]) == [("p", "c", (3.5,))]
     assert "counts as unrated" in read([row | parts, row | {"rude": 1}], criteria="helpful,rude")[1]
-    with pytest.raises(bpg_jax.UserError, match="--criteria='Helpful=1,rude=1'"):
-        read([row | {"rating": parts}])
     with pytest.raises(bpg_jax.UserError, match="No row has the criterion 'kind'"):
         read([row | parts], criteria="helpful,kind")
 

@@ -4,10 +4,11 @@ import dataclasses
 from typing import Any
 
 from bpg_jax.data.containers.text import Row
+from bpg_jax.data.fields.judgements import feedback_of, placed
 from bpg_jax.data.fields.messages import is_reply, to_messages, to_text, with_tools
 from bpg_jax.data.fields.numbers import RatingParser, folded, to_name, to_number
 from bpg_jax.data.notes import Notes, shown
-from bpg_jax.data.records import FEEDBACK_FIELDS, RATING_FIELDS, Group, Message, Origin, Record
+from bpg_jax.data.records import FEEDBACK_FIELDS, Message, Origin, Record
 from bpg_jax.errors import UserError
 
 _UNKNOWN_LOGPROB = -9999.0  # OpenAI's and vLLM's mark for a value that they do not have.
@@ -15,16 +16,14 @@ _ROUNDING = 1e-3  # How far above 0 a rounded log-probability may be.
 _LEAST_SETTING = 1e-12  # Dividing by much less would overflow.
 _NO_ORIGIN = Origin()
 _ORIGIN_FIELDS = frozenset(field.name for field in dataclasses.fields(Origin))
-_FURTHER = frozenset(FEEDBACK_FIELDS).difference(RATING_FIELDS)
-_LABELS = ("true", "false", "0", "1", "0.0", "1.0")
 # The reasons for a reply's end that mean that the bot chose it, and those known to mean otherwise.
 _ENDED: tuple[str | None, ...] = (None, "", "stop", "eos", "eos token", "end turn")
-_ENDED += ("tool calls", "tool use", "function call")
+_ENDED += ("stop sequence", "tool calls", "tool use", "function call")
 _CUT = ("length", "max tokens", "content filter", "abort", "repetition", "error")
 # All that a record is made from.
 READ_FIELDS = _ORIGIN_FIELDS | {
     *("prompt", "completion", "tools", "token_ids", "logprobs", "finish_reason"),
-    *("conversation_id", "sample_id", *FEEDBACK_FIELDS),
+    *("conversation_id", "sample_id", "trained_on", *FEEDBACK_FIELDS),
 }
 OTHER_LABELS = (
     "`label` is a number other than 0 and 1, so it was not taken as a rating. If it is one, pass "
@@ -39,8 +38,10 @@ def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record
         prompt = to_messages(given, place, notes)
     else:
         prompt = (Message("user", to_text(given, "prompt")),)
-    ratings, raters = take_ratings(row, parse)
-    if not ratings and to_number(row.get("label"), decimal_comma=True) is not None:
+    if row.get("tools"):
+        prompt = with_tools(prompt, row["tools"])
+    feedback = feedback_of(row, parse)
+    if not feedback and to_number(row.get("label"), decimal_comma=True) is not None:
         notes.change(OTHER_LABELS, place)
     token_ids, reply = _token_ids(row.get("token_ids")), _reply(row.get("completion"), place, notes)
     origin = _NO_ORIGIN if _ORIGIN_FIELDS.isdisjoint(row) else _origin(row)
@@ -50,73 +51,28 @@ def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record
             "filled in values that the log-probs do not show. State them in each request",
             place,
         )
-    feedback = {} if _FURTHER.isdisjoint(row) else _further_feedback(row, len(ratings), parse)
+    conversation = to_name(row.get("conversation_id"))
+    if "conversation_rating" in row or "correction" in row or "judgements" in row:
+        feedback = placed(feedback, prompt, reply, conversation)
     return Record(
-        prompt=with_tools(prompt, row["tools"]) if row.get("tools") else prompt,
+        prompt=prompt,
         completion=reply.content if reply else None,
         reply_extras=reply.extras if reply else "",
-        ratings=ratings,
-        raters=raters,
+        feedback=feedback,
         token_ids=token_ids,
         logprobs=_logprobs(row.get("logprobs"), token_ids, place, notes),
         finished=_is_finished(row.get("finish_reason"), place, notes),
         origin=origin,
-        conversation=to_name(row.get("conversation_id")),
+        conversation=conversation,
         sample_id=to_name(row.get("sample_id")),
         place=place,
         fields=row,
-        **feedback,
     )
 
 
-def _further_feedback(row: Row, ratings: int, parse: RatingParser) -> dict[str, Any]:
-    names = row.get("comparison_id")
-    names = names if isinstance(names, list) else [names] * ratings
-    if len(names) != ratings:
-        raise UserError(
-            f"there are {len(names)} comparison ids for {ratings} ratings. Give one each."
-        )
-    groups = tuple(Group("comparison", name) if name else None for name in map(to_name, names))
-    correction = "" if row.get("correction") is None else to_text(row["correction"], "correction")
-    return {
-        "groups": groups if any(groups) else (),
-        "conversation_rating": parse.apart(row.get("conversation_rating")),
-        "correction": correction if correction.strip() else None,
-        "model_labelled": row.get("labelled_by") == "model",
-    }
-
-
 def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tuple[str | None, ...]]:
-    """The row's ratings and raters. Ratings that `row` spells as words become numbers in it."""
-    name = "rating" if row.get("ratings") in (None, []) else "ratings"
-    given = row.get(name)
-    if given is None:
-        label = row.get("label")
-        if label is None or folded(str(label)) not in _LABELS:
-            return (), ()  # Other labels are more often topics than ratings.
-        given = label
-    if isinstance(given, dict):
-        weights = ",".join(f"{name}=1" for name in list(given)[:5])
-        raise UserError(
-            f"the rating has several parts. Weigh them with --criteria={shown(weights)}."
-        )
-    several = isinstance(given, list)
-    read = parse.apart if row.get("comparison_id") else parse  # A win is on no scale.
-    values = [read(value) for value in given] if several else [read(given)]
-    if values != (given if several else [given]):
-        row[name] = values if several else values[0]
-    ratings = tuple([value for value in values if value is not None])
-    names = row.get("rater" if row.get("raters") in (None, []) else "raters")
-    if names is None:
-        return ratings, ()
-    if not isinstance(names, list):
-        names = [names] * len(values)
-    if len(names) != len(values):
-        raise UserError(
-            f"there are {len(names)} raters for {len(values)} ratings. Give one for each rating."
-        )
-    raters = tuple(to_name(n) for n, value in zip(names, values, strict=True) if value is not None)
-    return ratings, raters if any(raters) else ()
+    record = Record(prompt=(), feedback=feedback_of(row, parse))
+    return record.ratings, record.raters
 
 
 def _is_finished(reason: Any, place: str, notes: Notes) -> bool:
