@@ -1,6 +1,6 @@
-"""Writes `9bdb65b.zip`. Run it in a checkout of that commit, never of a later one.
+"""Writes `9bdb65b.tar.xz`. Run it in a checkout of that commit, never of a later one.
 
-python write_files.py 9bdb65b
+python write_9bdb65b.py 9bdb65b
 """
 
 import csv
@@ -89,7 +89,7 @@ def main(out):
         shutil.rmtree(folder)
     for marker in pathlib.Path().rglob("commit_success.txt"):
         marker.write_text("")
-    shutil.make_archive(out, "zip")
+    shutil.make_archive(str(out), "xztar")
 
 
 if __name__ == "__main__":
