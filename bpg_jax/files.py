@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import re
@@ -28,6 +29,7 @@ _SCRATCH = re.compile(r"\.partial-[0-9a-f]{8}-(.+)")
 _MODEL_MARKS = ("model.json", "run.json", "judge.json", "adapter_config.json", "tokenizer.json")
 _MODEL_FILES = re.compile(
     r"(model|run|judge|seen|review|vocab|added_tokens|special_tokens_map|tokenizer|\w*config)\.json"
+    r"|bpg_jax\.json"
     r"|.*\.safetensors(\.index\.json)?|weights|\w*checkpoints|metrics\.jsonl|merges\.txt"
     r"|chat_template\.jinja|tokenizer\.model|origin|private"
 )
@@ -160,15 +162,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
     scratches.add(scratch)
     try:
         yield scratch
-        if not is_remote(target):
-            if target.is_file():
-                shutil.copymode(target, scratch)
-            flush(scratch)
+        if not is_remote(target) and target.is_file():
+            shutil.copymode(target, scratch)
+        flush(scratch)
         if scratch.is_dir() and target.is_dir():
             target.replace(former)
         scratch.replace(target)
-        if not is_remote(target):
-            _fsync(target.parent)
+        flush(target.parent, deep=False)
         remove(former)
     finally:
         remove(scratch)
@@ -179,15 +179,12 @@ def _scratch_for(target: Path) -> Path:
     return target.parent / f".partial-{uuid.uuid4().hex[:8]}-{target.name}"
 
 
-def flush(path: Path) -> None:
-    """Waits until a local file, or a folder and all in it, is on the disk."""
-    if not is_remote(path):
-        for item in path.iterdir() if path.is_dir() else ():
-            flush(item)
-        _fsync(path)
-
-
-def _fsync(path: Path) -> None:
+def flush(path: Path, *, deep: bool = True) -> None:
+    """Waits until a local file is on the disk, or a folder's names and, if `deep`, all in it."""
+    if is_remote(path):
+        return
+    for item in path.iterdir() if deep and path.is_dir() else ():
+        flush(item)
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)
@@ -234,6 +231,12 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def checksum(value: Any) -> str:
+    """Of what JSON says, however it is laid out."""
+    plain = json.loads(json.dumps(value))
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def read_json(path: PathLike) -> Any:

@@ -12,7 +12,7 @@ COMMON = ("system", "temperature")
 
 def define_flags(values: FlagValues) -> None:
     flags.define_required(values, model="A model folder, or a Hugging Face name.")
-    flags.define_optional(values, system="A system message to open the conversation with.")
+    flags.define_optional(values, system="The system message. By default the model's own.")
     flags.define_options(values, Decoding, Loading)
     values.set_default("temperature", 0.0)
     flags.define_seed(values)

@@ -11,7 +11,7 @@ from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_from_ids
 from bpg_jax.jobs.inputs import prompt_ids
-from bpg_jax.models.folder import load_model
+from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
 from bpg_jax.terminal import log, printable
@@ -32,7 +32,7 @@ class Conversation:
         **flags: Any,
     ) -> None:
         decoding, loading = overridden(flags, decoding, Loading())
-        self._model = load_model(model, **loading.keywords)
+        self._model = with_system(load_model(model, **loading.keywords), system)
         self._decoding = dataclasses.replace(
             decoding, max_tokens=decoding.max_tokens or loading.max_reply_tokens
         )

@@ -18,12 +18,15 @@ from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_batches
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import prompt_ids
-from bpg_jax.models.folder import load_model
+from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Model
+from bpg_jax.models.seen import trained_on
 from bpg_jax.options import overridden
+from bpg_jax.terminal import log
 
 _MOST_SAMPLES = 100_000
+_STALE = {*REPLY_FIELDS, "trained_on"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,8 @@ def sample(
 ) -> Sampled:
     """Writes `num_samples` records for each prompt in `data`, in order.
 
-    The input's fields pass through, except those about an earlier reply, such as its rating.
+    The input's fields pass through, except those about an earlier reply, such as its rating. A
+    prompt that the model was trained on gets `trained_on`, and `compare` leaves it out.
     Calling again after an interruption resumes.
     """
     decoding, columns, loading = overridden(flags, decoding, columns, Loading())
@@ -65,6 +69,13 @@ def sample(
         )
     target = records_file(out, data, columns, overwrite=overwrite)
     asked, bot = read_prompts(data, columns), load_model(model, **loading.keywords)
+    bot = with_system(bot, columns.system)
+    if bot.tokenizer.system and any(not x.prompt or x.prompt[0].role != "system" for x in asked):
+        log.info(
+            "Prompts with no system message get the one that this model was trained with. To "
+            "compare another model, give it the same --system."
+        )
+    seen = trained_on(asked, model)
     records = [record for record in asked for _ in range(num_samples)]
     prompts = [ids for ids in prompt_ids(bot, asked) for _ in range(num_samples)]
     causes = (bot.name, bot.policy, decoding, seed, *(ids.tobytes() for ids in prompts))
@@ -75,9 +86,10 @@ def sample(
     origin = _origin(bot, decoding)
     rows = [
         {
-            **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
+            **{name: value for name, value in record.fields.items() if name not in _STALE},
             "completion": _shaped_like_prompt(reply.text, record),
             **logged_fields(bot, decoding, reply),
+            **({"trained_on": True} if seen[index // num_samples] else {}),
             "sample_id": _draw_id(origin, seed, index, prompt_key(record.prompt)),
         }
         for index, (record, reply) in enumerate(zip(records, replies, strict=True))

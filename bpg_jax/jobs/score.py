@@ -16,7 +16,7 @@ from bpg_jax.inference.behaviour import scoring_temperature
 from bpg_jax.inference.scoring import score_batches
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import whole_examples
-from bpg_jax.models.folder import load_model
+from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
 
@@ -51,6 +51,7 @@ def score(
     columns, loading = overridden(flags, columns, Loading())
     target = records_file(out, data, columns, overwrite=overwrite)
     records, bot = read_replies(data, columns), load_model(model, **loading.keywords)
+    bot = with_system(bot, columns.system)
     examples = whole_examples(bot, records)
     temperatures = np.array([scoring_temperature(record) for record in records])
     arrays = (temperatures, *examples.prompts, *examples.replies)

@@ -3,24 +3,26 @@
 import copy
 import dataclasses
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
+
+import jax
 
 from bpg_jax import files
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
+from bpg_jax.models.lineage import copy_papers, lineage_of
 from bpg_jax.models.lstm import LstmPolicy
 from bpg_jax.models.options import Loading
-from bpg_jax.models.policy import Model
-from bpg_jax.models.sources import FORMAT_VERSION, Source, fingerprint
+from bpg_jax.models.policy import Base, Model
+from bpg_jax.models.seen import seen_prompts as seen_prompts
+from bpg_jax.models.seen import write_seen
+from bpg_jax.models.sources import FORMAT_VERSION, WHEREABOUTS, Source, checksum_of, fingerprint
 from bpg_jax.models.transformer.adapters import adapters_of
 from bpg_jax.models.transformer.loading import SETTINGS, open_transformer
 from bpg_jax.models.transformer.policy import TransformerPolicy
 from bpg_jax.runtime import checkpoints, devices
-
-_KEY = re.compile("[0-9a-f]{16}")
 
 
 def load_model(
@@ -44,7 +46,21 @@ def load_model(
             f"The tokenizer in {name} is not the one that its weights were trained with. "
             "Restore the folder's own tokenizer.json."
         )
-    return model
+    return with_system(model, source.about["system"] or "") if "system" in source.about else model
+
+
+def with_system(model: Model, system: str | None) -> Model:
+    """The model, giving `system` to every prompt that has none. None keeps its own; "" drops it."""
+    if system is None:
+        return model
+    tokenizer = copy.copy(model.tokenizer)
+    tokenizer.system = system or None
+    return dataclasses.replace(model, tokenizer=tokenizer)
+
+
+def require_whole(folder: files.PathLike) -> None:
+    """Names as damaged a model folder whose description or weights are not as they were written."""
+    Source.open(folder).own_params()
 
 
 def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Model:
@@ -57,9 +73,13 @@ def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Mod
     try:
         policy = LstmPolicy(**stored["config"] | given | changes)
     except TypeError as error:
-        raise UserError(f"{folder}/model.json is not a bpg_jax model's ({error!r}).") from None
-    tokenizer = Vocabulary.load(folder)
-    return Model(policy, devices.replicate(source.own_params()), tokenizer, stored["name"])
+        raise UserError(f"{folder}/model.json is damaged ({error!r}). Restore it.") from None
+    tokenizer, params = Vocabulary.load(folder), source.own_params()
+    if "checksum" not in stored:
+        wanted = jax.eval_shape(policy.init, jax.random.key(0))
+        if [x.shape for x in jax.tree.leaves(wanted)] != [x.shape for x in jax.tree.leaves(params)]:
+            raise UserError(f"{folder}/model.json is damaged: the weights differ. Restore it.")
+    return Model(policy, devices.replicate(params), tokenizer, stored["name"])
 
 
 def with_first_limits(model: Model) -> Model:
@@ -80,39 +100,55 @@ def load_vocabulary(name: files.PathLike) -> Vocabulary:
     return tokenizer
 
 
-def save_model(model: Model, folder: files.Path, *, seen: Iterable[str] = ()) -> None:
-    """model.json goes last: a folder that has it is whole. Every host must make this call."""
+def save_model(
+    model: Model,
+    folder: files.Path,
+    *,
+    parent: files.PathLike | None = None,
+    seen: Iterable[str] = (),
+    system: str | None = None,
+) -> None:
+    """model.json goes last: a folder that has it is whole. Every host must make this call.
+
+    `parent` is the model that this one was trained from. Its lineage, licence and seen prompts are
+    carried on, with the `prompt_key`s in `seen`. `system` is as in `with_system`.
+    """
     policy, base = model.policy, model.base
     params = adapters_of(model.params) if base else model.stored_params()
     checkpoints.save_weights(folder / "weights", params)
     description: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
         "name": fingerprint(params, base),
         "tokenizer": model.tokenizer.fingerprint,
+        "system": with_system(model, system).tokenizer.system,
     }
     if not devices.is_leader():
         return
     model.tokenizer.save(folder)
-    files.write_json(folder / "seen.json", {"prompts": sorted(seen)})
+    write_seen(folder, {*seen, *(seen_prompts(parent) if parent else ())})
+    if parent:
+        description["lineage"] = lineage_of(source := Source.open(parent))
+        copy_papers(source, folder)
     if isinstance(policy, LstmPolicy):
-        description |= {"format_version": 1, "kind": "lstm", "config": dataclasses.asdict(policy)}
+        description |= {"kind": "lstm", "config": dataclasses.asdict(policy)}
     else:  # Its shape is in config.json.
         config = {name: getattr(policy, name) for name in SETTINGS}
-        description |= {"format_version": FORMAT_VERSION, "kind": "transformer", "config": config}
+        description |= {"kind": "transformer", "config": config}
     if base:
-        description["base"] = base._asdict()
-        if not (base.revision or files.is_remote(base.name) or files.is_remote(folder)):
-            description["base_beside"] = os.path.relpath(base.name, folder)
+        description["base"] = _without_path(base, folder)._asdict()
+    description["checksum"] = checksum_of(description, folder)
+    for item in folder.iterdir():
+        if not item.name.endswith("checkpoints"):  # A save may be going on there.
+            files.flush(item)
     files.write_json(folder / "model.json", description)
 
 
-def seen_prompts(name: files.PathLike) -> frozenset[str]:
-    """The keys of the prompts whose ratings trained or selected this model or its ancestors."""
-    path = files.as_path(name) / "seen.json"
-    if not (path.parent / "model.json").exists():
-        return frozenset()
-    keys = stored.get("prompts") if isinstance(stored := files.read_json(path), dict) else None
-    if not isinstance(keys, list) or not all(_KEY.fullmatch(f"{key}") for key in keys):
-        raise UserError(
-            f"{path} is damaged, so what the model was trained on is unknown. Restore it."
-        )
-    return frozenset(keys)
+def _without_path(base: Base, folder: files.Path) -> Base:
+    """The path goes in the folder's private part."""
+    if base.revision:
+        return base
+    is_local = not (files.is_remote(base.name) or files.is_remote(folder))
+    beside = os.path.relpath(base.name, folder) if is_local else None
+    files.private_folder(folder)
+    files.write_json(folder / WHEREABOUTS, {"path": base.name, "beside": beside})
+    return base._replace(name=files.as_path(base.name).name)

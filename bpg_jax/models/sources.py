@@ -11,24 +11,31 @@ from flax import traverse_util
 
 from bpg_jax import files
 from bpg_jax.errors import UserError
-from bpg_jax.models.huggingface.hub import Location, locate
+from bpg_jax.models.huggingface.hub import ABOUT, Location, locate
 from bpg_jax.models.huggingface.weights import Key, read_weights
 from bpg_jax.models.policy import Base, Params
 from bpg_jax.runtime import checkpoints, devices
 
-FORMAT_VERSION = 2  # Format 1 has no adapters, and spells out a transformer's shape.
+# Format 1 has no adapters, and spells out a transformer's shape. Format 2 has no checksum, system
+# message or lineage, and states its base's path.
+FORMAT_VERSION = 3
+WHEREABOUTS = f"{files.PRIVATE}/base.json"  # Of an adapter's base, if that is on disk.
 
 
 class Source(NamedTuple):
     location: Location
     stored: dict[str, Any] | None  # Its model.json, which a Hugging Face model lacks.
+    about: dict[str, Any]  # That, or an export's bpg_jax.json. Otherwise it is empty.
 
     @classmethod
     def open(cls, name: files.PathLike) -> "Source":
         folder = files.as_path(name)
         if (folder / "model.json").exists():
-            return cls(locate(name), _description(folder))
+            stored = _description(folder)
+            return cls(locate(name), stored, stored)
         if (folder / "run.json").exists():
+            if isinstance(run := files.read_json(folder / "run.json"), dict) and "result" in run:
+                raise UserError(f"The model in {name} is damaged: model.json is gone. Restore it.")
             raise UserError(
                 f"The run in {name} has not finished. Run its command again to resume it."
             )
@@ -37,11 +44,14 @@ class Source(NamedTuple):
                 f"{name} is not a model folder: it has no model.json. Give --model the --out of "
                 "`bpg pretrain` or `bpg train`, or a Hugging Face model."
             )
-        return cls(locate(name), None)
+        location = locate(name)
+        return cls(location, None, _about_export(location.folder))
 
     def own_params(self) -> Params:
         """All that a model folder holds: its weights or, if it has a base, its adapters."""
         folder, stored = self.location.folder, self.stored or {}
+        if not (folder / "weights").exists():
+            raise UserError(f"The model in {folder} is damaged: its weights are gone. Restore it.")
         params = checkpoints.load_weights(folder / "weights")
         if (
             fingerprint(params, Base(**stored["base"]) if "base" in stored else None)
@@ -70,20 +80,23 @@ class Source(NamedTuple):
 
     def base(self) -> tuple["Source", Base]:
         """The model that this folder's adapters change. It may have moved along with the folder."""
-        base, folder = Base(**(self.stored or {})["base"]), self.location.folder
-        beside = files.as_path(os.path.join(folder, (self.stored or {}).get("base_beside", "")))
-        name = f"{base.name}@{base.revision}" if base.revision else base.name
-        has_moved = not (base.revision or files.as_path(name).exists() or beside == folder)
+        base, folder = Base(**self.about["base"]), self.location.folder
+        kept = files.read_json(folder / WHEREABOUTS) if (folder / WHEREABOUTS).exists() else {}
+        nearby = (kept.get("beside"), self.about.get("base_beside"), f"../{base.name}")
+        places = [x for x in (base.name, kept.get("path")) if x and "/" in x]
+        places += [os.path.join(folder, x) for x in nearby if x]
+        found = (x for x in places if files.as_path(x).exists() and not files.is_same(x, folder))
+        name = f"{base.name}@{base.revision}" if base.revision else next(found, places[0])
         try:
-            return Source.open(beside if has_moved and beside.exists() else name), base
+            return Source.open(name), base
         except UserError as error:
             raise self.lost_base(base, f"cannot be opened ({error})") from None
 
     def lost_base(self, base: Base, fault: str) -> UserError:
         return UserError(
             f"{self.location.folder} holds only a change to the model {base.name}, which {fault}. "
-            "Put the original back there, or write where a copy is as the base's `name` in "
-            "model.json, with a `revision` of null."
+            "Put the original beside this folder, or write a copy's full path as the base's `name` "
+            "in model.json, with a `revision` of null."
         )
 
 
@@ -96,9 +109,35 @@ def _description(folder: files.Path) -> dict[str, Any]:
             raise KeyError(*missing)
         if "base" in stored:
             Base(**stored["base"])
+        is_sealed = "checksum" in stored or stored["format_version"] == FORMAT_VERSION
+        if is_sealed and stored["checksum"] != checksum_of(stored, folder):
+            raise UserError(
+                f"The model in {folder} is damaged: model.json or config.json is not as it was "
+                "written. Restore it."
+            )
     except (KeyError, TypeError) as error:
-        raise UserError(f"{folder}/model.json is not a bpg_jax model's ({error!r}).") from None
+        raise UserError(f"{folder}/model.json is damaged ({error!r}). Restore it.") from None
     return stored
+
+
+def checksum_of(description: dict[str, Any], folder: files.Path) -> str:
+    """Of model.json and a transformer's shape. Where the base is may change; its hash may not."""
+    sealed = {name: value for name, value in description.items() if name != "checksum"}
+    if "base" in sealed:
+        sealed["base"] = sealed["base"]["fingerprint"]
+    if sealed["kind"] != "lstm":
+        sealed["shape"] = files.read_json(folder / "config.json")
+    return files.checksum(sealed)
+
+
+def _about_export(folder: files.Path) -> dict[str, Any]:
+    if not (folder / ABOUT).exists():
+        return {}
+    about = files.read_json(folder / ABOUT)
+    stated = about.pop("checksum", None) if isinstance(about, dict) else None
+    if stated != files.checksum(about):
+        raise UserError(f"{folder / ABOUT} is damaged. Restore it.")
+    return about | {"checksum": stated}
 
 
 class Fingerprint:

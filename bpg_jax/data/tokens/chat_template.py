@@ -3,6 +3,7 @@
 import datetime
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -12,9 +13,14 @@ import jinja2.sandbox
 
 from bpg_jax.data.records import Message, Prompt
 from bpg_jax.errors import UserError
-from bpg_jax.files import Path
+from bpg_jax.files import Path, read_json, write_json
 
 TEMPLATES = "additional_chat_templates"  # A folder of named ones.
+_OPENING = (
+    "{# bpg_jax #}{% if not messages or messages[0]['role'] not in ['system', 'developer'] %}"
+    "{% set messages = [{'role': 'system', 'content': SYSTEM}] + messages %}{% endif %}\n"
+)
+_EARLIER_OPENING = re.compile(r"\A\{# bpg_jax #\}.*?'content': (\".*\").*\n")
 
 
 class ChatTemplate:
@@ -35,10 +41,15 @@ class ChatTemplate:
             )
         if (file := folder / TEMPLATES / "tool_use.jinja").exists():
             listed["tool_use"] = file.read_text(encoding="utf-8")
+        # An export's system message is taken out again, since the tokenizer adds it itself.
+        self.system = json.loads(found[1]) if (found := _EARLIER_OPENING.match(source)) else None
+        source = _EARLIER_OPENING.sub("", source)
         self.thinks = "think>" in source
         try:
             self._plain = _environment().from_string(source)
-            self._with_tools = _environment().from_string(listed.get("tool_use", source))
+            self._with_tools = _environment().from_string(
+                _EARLIER_OPENING.sub("", listed.get("tool_use", source))
+            )
         except (jinja2.TemplateError, RecursionError) as error:
             raise UserError(
                 f"{folder}: the chat template is damaged ({error}). Restore the model's own."
@@ -63,6 +74,23 @@ class ChatTemplate:
                 f"The chat template in {self._folder} failed on the conversation that begins "
                 f"{turns}: {error}. Change the conversation or the template."
             ) from None
+
+
+def write_system(folder: Path, system: str | None) -> None:
+    """Makes every template in `folder` give `system` to a conversation that has none."""
+    opening = _OPENING.replace("SYSTEM", json.dumps(system, ensure_ascii=False)) if system else ""
+
+    def opened(source: Any) -> Any:
+        if isinstance(source, list):
+            return [named | {"template": opened(named["template"])} for named in source]
+        return opening + _EARLIER_OPENING.sub("", source)
+
+    for file in [*folder.glob("chat_template.jinja"), *(folder / TEMPLATES).glob("*.jinja")]:
+        file.write_bytes(opened(file.read_bytes().decode()).encode())
+    for file in (folder / "tokenizer_config.json", folder / "chat_template.json"):
+        settings = read_json(file) if file.exists() else {}
+        if (source := settings.get("chat_template")) and opened(source) != source:
+            write_json(file, settings | {"chat_template": opened(source)})
 
 
 class _Generation(jinja2.ext.Extension):

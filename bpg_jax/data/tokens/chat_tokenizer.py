@@ -13,7 +13,7 @@ import tokenizers
 from bpg_jax.data.records import Message, Prompt
 from bpg_jax.data.tokens.chat_template import TEMPLATES, ChatTemplate
 from bpg_jax.data.tokens.reply_form import END_THINK, QUESTION, THINK, ReplyForm
-from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer
+from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer, opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 
@@ -53,6 +53,7 @@ class ChatTokenizer(Tokenizer):
         self._backend = self._read_backend()
         self._refuse_unsupported(settings)
         self._template = ChatTemplate(folder, settings)
+        self.system = self._template.system
 
         vocabulary = sorted(self._backend.get_vocab().items())
         self.fingerprint = hashlib.sha256(json.dumps(vocabulary).encode()).hexdigest()[:16]
@@ -77,7 +78,13 @@ class ChatTokenizer(Tokenizer):
     def load(cls, folder: Path) -> "ChatTokenizer":
         try:
             return cls(folder)
-        except (AttributeError, KeyError, TypeError, UnicodeDecodeError) as error:
+        except (
+            AttributeError,
+            KeyError,
+            TypeError,
+            UnicodeDecodeError,
+            json.JSONDecodeError,
+        ) as error:
             raise UserError(
                 f"The tokenizer's settings in {folder} are damaged ({error}). "
                 "Restore the model's own files."
@@ -86,9 +93,10 @@ class ChatTokenizer(Tokenizer):
     def save(self, folder: Path) -> None:
         for name, content in self._files.items():
             (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
+            (folder / name).write_bytes(_without_paths(content) if name in _SETTINGS else content)
 
     def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
+        prompts = [opened_with(self.system, prompt) for prompt in prompts]
         short = [
             p for p in dict.fromkeys(prompts) if _may_fit(p, max_tokens) and len(p) < _MANY_MESSAGES
         ]
@@ -233,6 +241,13 @@ class ChatTokenizer(Tokenizer):
             return message
         head = size // 2 if self.keeps_openings else size * (message.role == "system")
         return message._replace(content=text[:head] + text[len(text) - size + head :])
+
+
+def _without_paths(content: bytes) -> bytes:
+    """transformers notes in its settings where it read them from."""
+    settings = json.loads(content)
+    kept = {k: v for k, v in settings.items() if not k.endswith(("name_or_path", "_file"))}
+    return content if kept == settings else json.dumps(kept, indent=2).encode()
 
 
 def _may_fit(prompt: Sequence[Message], max_tokens: int) -> bool:

@@ -14,12 +14,21 @@ class Fitted(NamedTuple):
     was_cut: bool
 
 
+def opened_with(system: str | None, prompt: Prompt) -> Prompt:
+    """The prompt with this system message, unless it has its own."""
+    if not system or (prompt and prompt[0].role == "system"):
+        return prompt
+    first = Message("system", system, tools=prompt[0].tools if prompt else "")
+    return (first, *(message._replace(tools="") for message in prompt))
+
+
 class Tokenizer(Protocol):
     """Text to ids and back. Users' text never becomes a special token, whatever it spells."""
 
     fingerprint: str  # Equal for two tokenizers only if an id means the same to both.
     vocab_size: int
     end_ids: tuple[int, ...]  # They end a reply. The first is the one added to a finished text.
+    system: str | None = None  # The model's own, for every prompt that has none.
 
     def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
         """Ids that end with the cue for a reply. A long prompt loses its oldest turns."""

@@ -9,7 +9,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from bpg_jax.data.records import Message, Prompt
-from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer
+from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer, opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
 
@@ -68,7 +68,7 @@ class Vocabulary(Tokenizer):
         encoded, most = [], LONGEST_TOKEN * max_tokens
         for prompt in prompts:
             ids, was_cut = [self._markers["assistant"]], False
-            for message in reversed(prompt):
+            for message in reversed(opened_with(self.system, prompt)):
                 turn = [self._markers[message.role], *encode(message.text[-most:])]
                 was_cut |= len(message.text) > most or len(turn) + len(ids) > max_tokens
                 if len(ids) > 1 and len(turn) + len(ids) > max_tokens:

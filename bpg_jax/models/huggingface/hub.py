@@ -1,12 +1,17 @@
 """Finding a Hugging Face model's files: in a folder, or on the hub as OWNER/MODEL[@REVISION]."""
 
 import errno
+import functools
 import re
 from typing import NamedTuple
 
 from bpg_jax.data.tokens.chat_tokenizer import FILES
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, PathLike, as_path
+from bpg_jax.terminal import log
+
+ABOUT, SEEN, CARD = "bpg_jax.json", "seen.json", "README.md"  # What `export` adds to a folder.
+PAPERS = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*", "COPYING*")
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 _LOGIN = "run `hf auth login`"
@@ -26,6 +31,16 @@ class Location(NamedTuple):
     name: str  # An absolute path, or a name on the hub,
     revision: str | None  # and then its commit.
 
+    @property
+    def public_name(self) -> str:
+        """Without the path that leads to it."""
+        return self.name if self.revision else self.folder.name
+
+    def with_papers(self) -> Path:
+        if self.revision:
+            _fetch_papers(self.name, self.revision)
+        return self.folder
+
     def with_weights(self) -> Path:
         if self.revision is None:
             return self.folder
@@ -43,8 +58,17 @@ def locate(name: PathLike) -> Location:
             f"There is no model folder {name}. Check the path. A name on the Hugging "
             "Face hub has the form OWNER/MODEL, where OWNER is not a folder here."
         )
-    folder = _download(parts[1], parts[2], *FILES)
+    folder = _download(parts[1], parts[2], *FILES, ABOUT, SEEN)
     return Location(folder, parts[1], folder.name)
+
+
+@functools.cache
+def _fetch_papers(name: str, revision: str) -> None:
+    """Training is not thrown away for want of them."""
+    try:
+        _download(name, revision, CARD, *PAPERS)
+    except UserError:
+        log.warning(f"The hub did not give the licence of {name}. Add it before you share a model.")
 
 
 def _download(name: str, revision: str | None, *patterns: str) -> Path:

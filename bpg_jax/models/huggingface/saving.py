@@ -1,14 +1,18 @@
 """A model as a folder that transformers loads, or its adapters as one that PEFT loads."""
 
+import fnmatch
 import re
+from typing import Any
 
 import numpy as np
 from flax import traverse_util
 
-from bpg_jax.data.tokens.chat_tokenizer import FILES, TEMPLATES
+from bpg_jax.data.tokens.chat_template import TEMPLATES, write_system
+from bpg_jax.data.tokens.chat_tokenizer import FILES
 from bpg_jax.errors import UserError
-from bpg_jax.files import Path, read_json, write_json
+from bpg_jax.files import Path, as_path, read_json, write_json
 from bpg_jax.models.huggingface import weights
+from bpg_jax.models.huggingface.hub import ABOUT, CARD, PAPERS, SEEN
 from bpg_jax.models.policy import Model
 from bpg_jax.models.transformer import adapters
 from bpg_jax.models.transformer.blocks import ADAPTER_SCALE
@@ -19,14 +23,9 @@ ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safeten
 
 def save_pretrained(model: Model, folder: Path, dtype: str = "float32") -> None:
     policy, params = _transformer(model), adapters.merged(model.stored_params())
-    folder.mkdir(parents=True, exist_ok=True)
-    model.tokenizer.save(folder)
+    _save_tokenizer(model, folder)
     config = {k: v for k, v in read_json(folder / "config.json").items() if k != "auto_map"}
     write_json(folder / "config.json", config | {"dtype": dtype, "torch_dtype": dtype})
-    # A server must stop at the tokens that ended replies in training.
-    generation = folder / "generation_config.json"
-    settings = read_json(generation) if generation.exists() else {}
-    write_json(generation, settings | {"eos_token_id": list(model.tokenizer.end_ids)})
     if params["log_scale"]:  # Such a folder has no place for it but the last norm.
         gains = np.asarray(policy.final_gains(params)) - policy.architecture.block.gain_offset
         params["norm"] = {"weight": gains}
@@ -39,8 +38,7 @@ def save_adapters(model: Model, folder: Path, dtype: str = "float32") -> None:
     policy = _transformer(model)
     if not policy.lora_rank or model.base is None:
         raise UserError("--adapter needs a model that was trained with --lora_rank. Leave it out.")
-    folder.mkdir(parents=True, exist_ok=True)
-    model.tokenizer.save(folder)
+    _save_tokenizer(model, folder)
     (folder / "config.json").unlink()  # With it, the folder would pass for a whole model.
     flat = traverse_util.flatten_dict(adapters.adapters_of(model.params))
     tensors = {
@@ -48,11 +46,12 @@ def save_adapters(model: Model, folder: Path, dtype: str = "float32") -> None:
         for key, array in flat.items()
     }
     weights.write_tensors(tensors, folder / _ADAPTER_WEIGHTS, dtype)
+    base = model.base
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": model.base.name,
-        "revision": model.base.revision,
+        "base_model_name_or_path": base.name if base.revision else as_path(base.name).name,
+        "revision": base.revision,
         "r": policy.lora_rank,
         "lora_alpha": ADAPTER_SCALE * policy.lora_rank,
         "lora_dropout": 0.0,
@@ -64,8 +63,33 @@ def save_adapters(model: Model, folder: Path, dtype: str = "float32") -> None:
     write_json(folder / ADAPTER_CONFIG, config)
 
 
+def save_decoding(model: Model, folder: Path, *, temperature: float, top_p: float) -> None:
+    """Makes the defaults of transformers and of servers draw replies as `sample` does.
+
+    Of the base's settings only token ids are kept. A top-k must be stated, or transformers uses 50.
+    """
+    file = folder / "generation_config.json"
+    earlier = read_json(file) if file.exists() else {}
+    settings: dict[str, Any] = {k: v for k, v in earlier.items() if k.endswith("_token_id")}
+    settings |= {"eos_token_id": list(model.tokenizer.end_ids), "do_sample": temperature > 0}
+    settings |= {"temperature": float(temperature), "repetition_penalty": 1.0}
+    settings |= {"top_k": 0, "top_p": float(top_p)} if temperature else {}
+    write_json(file, settings | {"max_new_tokens": model.policy.max_reply_tokens})
+
+
+def _save_tokenizer(model: Model, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    model.tokenizer.save(folder)
+    write_system(folder, model.tokenizer.system)
+
+
+def is_paper(name: str) -> bool:
+    """Whether `export` may write a file of this name about the model."""
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in (ABOUT, SEEN, CARD, *PAPERS))
+
+
 def is_saved_file(name: str) -> bool:
-    """Whether either function may write a file of this name."""
+    """Whether a file of this name may be part of a model that is written here."""
     known = (*FILES, TEMPLATES, weights.INDEX, ADAPTER_CONFIG, _ADAPTER_WEIGHTS)
     return name in known or bool(re.fullmatch(r"model(-\d+-of-\d+)?\.safetensors", name))
 
