@@ -26,7 +26,6 @@ from bpg_jax.options import overridden
 from bpg_jax.terminal import log
 
 _MOST_SAMPLES = 100_000
-_STALE = {*REPLY_FIELDS, "trained_on"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +85,7 @@ def sample(
     origin = _origin(bot, decoding)
     rows = [
         {
-            **{name: value for name, value in record.fields.items() if name not in _STALE},
+            **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
             "completion": _shaped_like_prompt(reply.text, record),
             **logged_fields(bot, decoding, reply),
             **({"trained_on": True} if seen[index // num_samples] else {}),

@@ -59,8 +59,10 @@ def with_system(model: Model, system: str | None) -> Model:
 
 
 def require_whole(folder: files.PathLike) -> None:
-    """Names as damaged a model folder whose description or weights are not as they were written."""
-    Source.open(folder).own_params()
+    """Names as damaged a model folder that is not as it was written."""
+    source = Source.open(folder)
+    source.own_params()
+    (Vocabulary if source.about.get("kind") == "lstm" else ChatTokenizer).load(source.location.folder)
 
 
 def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Model:

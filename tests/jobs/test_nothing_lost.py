@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import inspect
 import json
 import random
 import shutil
@@ -9,12 +10,13 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import bpg_jax
-from bpg_jax import RunOptions, UserError
+from bpg_jax import RunOptions, UserError, files
 from bpg_jax.data.journal import Journal
 from bpg_jax.models.folder import load_model
 from bpg_jax.training.trainer import Trainer
@@ -92,6 +94,45 @@ def test_no_output_replaces_an_input_or_a_model(command, tiny_model, rated_log, 
     for out in (data, tmp_path / "link.jsonl", model / "model.json", model / "weights/x.jsonl"):
         assert bpg(command, *given, f"--data={data}", f"--out={out}", "--overwrite")[0] == 2
     assert before == {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
+
+
+def test_every_job_that_writes_is_guarded():
+    jobs = filter(inspect.isfunction, (getattr(bpg_jax, name) for name in bpg_jax.__all__))
+    writers = [job for job in jobs if "out" in inspect.signature(job).parameters]
+    assert len(writers) >= 12
+    assert [job.__name__ for job in writers if not hasattr(job, "is_guarded")] == []
+
+
+@pytest.mark.parametrize("job", ["sample", "judge", "export", "train"])
+def test_a_second_run_on_one_output_is_refused(job, tiny_model, rated_log, tmp_path):
+    given = [tiny_model, *[rated_log] * (job != "export"), tmp_path / "out"]
+    with files.locked(tmp_path / "out"), ThreadPoolExecutor() as pool:
+        error = pool.submit(getattr(bpg_jax, job), *given).exception()
+    assert "Another run is using" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"max_reply_tokens": 16', '"max_reply_tokens": 15'),
+        ('"format_version": 3', '"format_version": 2'),
+        ('"system": null', '"system": "x"'),
+        ('"checksum"', '"check"'),
+    ],
+)
+def test_a_changed_description_is_damaged(old, new, tiny_model, tmp_path):
+    file = shutil.copytree(tiny_model, tmp_path / "m") / "model.json"
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(UserError, match="damaged"):
+        load_model(file.parent)
+
+
+@pytest.mark.parametrize("lost", ["weights", "model.json", "tokenizer.json"])
+def test_a_finished_run_that_lost_a_part_is_damaged(lost, tiny_model, conversations, tmp_path):
+    copy = shutil.copytree(tiny_model, tmp_path / "m")
+    files.remove(files.as_path(copy / lost))
+    with pytest.raises(UserError, match="damaged"):
+        bpg_jax.pretrain(conversations, copy, TINY)
 
 
 def test_an_output_s_name_and_format_agree(tiny_model, conversations, tmp_path):

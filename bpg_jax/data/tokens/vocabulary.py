@@ -57,7 +57,7 @@ class Vocabulary(Tokenizer):
             return cls((folder / "tokenizer.json").read_text(encoding="utf-8"))
         except Exception as error:  # `tokenizers` raises nothing narrower.
             raise UserError(
-                f"{folder}/tokenizer.json cannot be read ({error}). Restore it."
+                f"{folder}/tokenizer.json is missing or damaged ({error}). Restore it."
             ) from None
 
     def save(self, folder: Path) -> None:
