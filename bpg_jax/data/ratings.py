@@ -1,7 +1,7 @@
 """From the table of feedback to one number for each reply, for what cannot fit a judge."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from bpg_jax.data.scales import bounds, deviation, unit_of
 from bpg_jax.data.table import COMPARISON, Table, table_of
 
 # A rater's leniency is estimated as if they had also matched the others this many times.
-_PRIOR_RATINGS = 2
-_SOLVER_STEPS = 100
+PRIOR_RATINGS = 2
+_SOLVER_STEPS = 200
 _SMALL_SCALE = 10  # Steps from 0.
 
 
@@ -114,20 +114,20 @@ def leniency(table: Table, values: np.ndarray, replies: np.ndarray | None = None
         """Each rater's total, over what the same replies got on average."""
         return np.bincount(who, x - np.bincount(items, x)[items] / sizes)
 
-    # Conjugate gradients: a crowd has too many raters for a dense matrix.
-    residual = excess(values[rated] / unit)
-    offsets, direction = np.zeros(len(residual)), residual
-    for _ in range(_SOLVER_STEPS):
-        if (size := residual @ residual) < 1e-20:
-            break
-        image = excess(direction[who]) + _PRIOR_RATINGS * direction
-        step = size / (direction @ image)
-        offsets, residual = offsets + step * direction, residual - step * image
-        direction = residual + (residual @ residual) / size * direction
+    offsets = ridge_solution(lambda x: excess(x[who]), excess(values[rated] / unit))
     # People set the level, where there are any, and a model is brought to it.
     anchors = ~table.by_model[rated] if not table.by_model[rated].all() else slice(None)
     found[rated] = (offsets[who] - offsets[who][anchors].mean()) * unit
     return found
+
+
+def ridge_solution(normal: Callable[[np.ndarray], np.ndarray], totals: np.ndarray) -> np.ndarray:
+    """The x with normal(x) + PRIOR_RATINGS * x = totals. A crowd is too large for a matrix."""
+    from scipy.sparse import linalg  # `check` starts sooner without it.
+
+    shape = (len(totals), len(totals))
+    system = linalg.LinearOperator(shape, lambda x: normal(x) + PRIOR_RATINGS * x, dtype=float)
+    return linalg.cg(system, totals, rtol=1e-10, maxiter=_SOLVER_STEPS)[0]
 
 
 def winsorised(values: np.ndarray) -> np.ndarray:
@@ -238,7 +238,7 @@ def centred(values: np.ndarray, raters: np.ndarray) -> np.ndarray:
     if not named.any():
         return values
     who, given = raters[named], values[named]
-    offsets = np.bincount(who, given - given.mean()) / (np.bincount(who) + _PRIOR_RATINGS)
+    offsets = np.bincount(who, given - given.mean()) / (np.bincount(who) + PRIOR_RATINGS)
     result = values.copy()
     result[named] -= offsets[who] - offsets[who].mean()
     return result

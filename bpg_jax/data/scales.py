@@ -40,7 +40,7 @@ def clash(ratings: Mapping[str, Collection[float]]) -> str | None:
 
     `ratings` has each file's distinct ratings. A better bot's file may lack the lowest ratings and
     a worse bot's the highest, so ranges that merely differ are no sign. These are: thumbs beside
-    stars, and one range that is at least twice as long as another.
+    stars, five stars beside marks out of ten, and one top five times another.
     """
     ends = {name: (min(x), max(x)) for name, x in ratings.items() if x}
     spans = {x: name for name, x in ends.items() if len(ratings[name]) >= _ENOUGH_TO_SHOW_A_RANGE}
@@ -48,14 +48,14 @@ def clash(ratings: Mapping[str, Collection[float]]) -> str | None:
     for short, long in itertools.permutations(spans, 2):
         is_thumbs = short in thumbs and long[1] > 2
         is_other_thumbs = {short, long} <= thumbs
-        is_longer = long[1] >= 2 * short[1] > 4 * min(np.diff(sorted(ratings[spans[short]])))
+        is_longer = long[1] >= 5 * short[1] > 0 or (short[1] == 5 and long[1] >= 8)
         if is_thumbs or is_other_thumbs or is_longer:
             one, other = spans[short], spans[long]
             return (
                 f"The ratings run from {short[0]:g} to {short[1]:g} in {one}, and from {long[0]:g} "
                 f"to {long[1]:g} in {other}, so they may be on different scales. Give each file's "
-                f"with --scale='{one}={short[0]:g} to {short[1]:g},{other}={long[0]:g} to "
-                f"{long[1]:g}', or the one that they share with --scale='WORST to BEST'."
+                f"with --rating_scale='{one}={short[0]:g} to {short[1]:g},{other}={long[0]:g} to "
+                f"{long[1]:g}', or the one that they share with --rating_scale='WORST to BEST'."
             )
     return None
 

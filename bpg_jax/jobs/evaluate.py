@@ -20,18 +20,20 @@ from bpg_jax.evaluation.statistics.verdict import (
     Verdict,
     in_words,
     reply_ratings,
+    sound_records,
     spell,
 )
 from bpg_jax.files import PathLike
 from bpg_jax.inference.behaviour import scoring_temperature
 from bpg_jax.jobs.inputs import encoding_warnings, warn
-from bpg_jax.models.folder import load_model, seen_prompts
+from bpg_jax.models.folder import load_model
 from bpg_jax.models.options import Loading
+from bpg_jax.models.seen import trained_on
 from bpg_jax.options import overridden
 
 _MAX_LOST = 0.05  # Leaving replies out for what they say, not for their prompt, biases the rest.
-_BLIND_ROUND = (
-    "A blind round needs no probabilities: `bpg sample` both models on the same new prompts, then "
+_BLIND_TEST = (
+    "A blind test needs no probabilities: `bpg sample` both models on the same new prompts, then "
     "`bpg rate` and `bpg compare`."
 )
 
@@ -85,23 +87,27 @@ def evaluate(
     `inconclusive` and `objections` says why.
     """
     columns, loading = overridden(flags, columns, Loading())
-    records, seen = read_rated(data, columns), seen_prompts(model) | seen_prompts(baseline)
+    records, set_aside = sound_records(read_rated(data, columns))
+    seen = trained_on(records, model, baseline)
     new, old = (load_model(name, **loading.keywords) for name in (model, baseline))
     if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
         why = "The two models have different tokenizers, so their probabilities do not compare."
-        return Evaluated(objections=(why,), next_steps=(_BLIND_ROUND,))
+        return Evaluated(objections=(why,), next_steps=(_BLIND_TEST,))
     writer = load_model(behaviour_model, **loading.keywords) if behaviour_model else None
     if writer and writer.tokenizer.fingerprint != old.tokenizer.fingerprint:
         raise UserError(
-            f"--behaviour_model has another tokenizer than the two models. {_BLIND_ROUND}"
+            f"--behaviour_model has another tokenizer than the two models. {_BLIND_TEST}"
         )
     evidence = gather(records, new, old, writer, seen)
     warn(encoding_warnings(old, dataclasses.replace(evidence.examples, too_long=[])))
     causes = evidence.left_out
     result = Evaluated(
         left_out={why.name.lower(): count for why, count in causes.items()},
-        notes=tuple(f"Left out {counted(n, 'reply')} {why.value[0]}." for why, n in causes.items()),
-        next_steps=(*(why.value[1] for why in causes), _BLIND_ROUND),
+        notes=(
+            *set_aside,
+            *(f"Left out {counted(n, 'reply')} {why.value[0]}." for why, n in causes.items()),
+        ),
+        next_steps=(*(why.value[1] for why in causes), _BLIND_TEST),
     )
     if not evidence.rows:
         return dataclasses.replace(

@@ -62,7 +62,9 @@ def require_whole(folder: files.PathLike) -> None:
     """Names as damaged a model folder that is not as it was written."""
     source = Source.open(folder)
     source.own_params()
-    (Vocabulary if source.about.get("kind") == "lstm" else ChatTokenizer).load(source.location.folder)
+    (Vocabulary if source.about.get("kind") == "lstm" else ChatTokenizer).load(
+        source.location.folder
+    )
 
 
 def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Model:

@@ -150,4 +150,4 @@ def test_what_cannot_be_read_is_named(fields, phrase):
     ],
 )
 def test_files_on_different_scales_are_told_from_better_and_worse_bots(one, other, clashes):
-    assert ("--scale=" in (clash({"a.csv": one, "b.csv": other}) or "")) == clashes
+    assert ("--rating_scale=" in (clash({"a.csv": one, "b.csv": other}) or "")) == clashes

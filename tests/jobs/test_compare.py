@@ -70,6 +70,7 @@ def test_unfair_comparisons_are_pointed_out(compare):
     text = str(compare(rated([0], temperature=1, rater="a"), rated([1], temperature=0, rater="b")))
     assert "differ in temperature" in text
     assert "between the raters" in text
+    assert "rated blind" not in text
 
 
 @pytest.mark.parametrize("ratings", [[1], [1] * 10])
@@ -84,3 +85,122 @@ def test_mistakes_are_named(compare):
         compare(rated([1]), rated([1], prompt="another"))
     with pytest.raises(bpg_jax.UserError, match="--gap"):
         compare(rated([1]), rated([1]), gap=float("nan"))
+
+
+def panel(old, new, raters, **extra):
+    """`old` and `new` are [raters, prompts], with NaN where the rater did not see the reply."""
+    return [
+        [
+            row | {"completion": f"{bot} {number}"}
+            for name, ratings in zip(raters, side, strict=True)
+            for number, row in enumerate(rated(ratings, rater=name, **extra))
+            if not np.isnan(row["rating"])
+        ]
+        for bot, side in enumerate((old, new))
+    ]
+
+
+OLD, NEW = np.random.default_rng(0).normal([[3], [4]], 1, (2, 60))
+UNSEEN = np.full(60, np.nan)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "phrase"),
+    [
+        ({"rater": "harsh"}, {"rater": "kind"}, "No rater rated both"),
+        ({"rater": "ana"}, {}, "No rater rated both"),
+        ({}, {"labelled_by": "model"}, "a model the other"),
+        ({"scale": "0 to 9"}, {"scale": "0 to 20"}, "different scales"),
+        ({"rubric": "Be strict."}, {"rubric": "Be kind."}, "different rubrics"),
+        ({}, {"trained_on": True}, "trained on every one"),
+    ],
+)
+def test_no_verdict_where_something_else_differs_with_the_bot(first, second, phrase):
+    result = bpg_jax.compare(rated(OLD, **first), rated(OLD + 1, **second))
+    assert (result.verdict, result.t_test_p, result.more_ratings) == ("inconclusive", None, None)
+    assert phrase in result.withheld
+    assert result.withheld in str(result)
+
+
+def test_thumbs_are_not_set_against_stars():
+    with pytest.raises(bpg_jax.UserError, match="--rating_scale="):
+        bpg_jax.compare(rated([0, 1] * 10), rated([1, 5] * 10))
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(0, "inconclusive"), (1, "better")])
+def test_a_kind_rater_who_saw_mostly_one_bot_does_not_make_it_better(gain, verdict):
+    noise, mostly = np.random.default_rng(1).normal(0, 0.3, 60), np.arange(60)
+    harsh_old, harsh_new = mostly >= 10, mostly >= 50
+    old = [np.where(harsh_old, OLD, np.nan), np.where(harsh_old, np.nan, OLD + 2)]
+    new = [np.where(harsh_new, OLD, np.nan), np.where(harsh_new, np.nan, OLD + 2)]
+    result = bpg_jax.compare(*panel(old, np.add(new, gain + noise), ["harsh", "kind"]))
+    assert (result.verdict, result.withheld) == (verdict, None)
+    assert result.interval[0] < gain < result.interval[1]
+
+
+def test_a_reversed_rater_is_set_aside_whichever_bot_is_ahead():
+    old, new = panel([OLD, OLD + 1, 7 - OLD], [NEW, NEW + 1, 7 - NEW], ["ana", "bo", "cy"])
+    ahead, behind = bpg_jax.compare(old, new), bpg_jax.compare(new, old)
+    assert (ahead.verdict, behind.verdict) == ("better", "worse")
+    assert ahead.set_aside == behind.set_aside == ("cy",)
+    assert ahead.difference == pytest.approx(np.mean(NEW - OLD))
+    assert "'cy' seems to have the scale reversed" in str(ahead)
+    assert "weighed as in training" in str(ahead)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_two_raters_who_contradict_each_other_give_no_verdict(shared):
+    is_few = np.arange(60) < 18
+    ana, bo = np.where(is_few & (not shared), np.nan, 1), np.where(is_few, 1, np.nan)
+    sides = ([ana * x, bo * (7 - x)] for x in (OLD - 1, NEW))
+    result = bpg_jax.compare(*panel(*sides, ["ana", "bo"]))
+    assert result.verdict == "inconclusive"
+    assert "contradict each other" in result.withheld
+
+
+def test_people_decide_where_a_model_rated_too():
+    old, new = (rated(x) + rated(-9 * x, labelled_by="model") for x in (OLD, NEW))
+    result = bpg_jax.compare(old, new)
+    assert (result.labelled_by, result.ratings) == ("people", 120)
+    assert result.difference == pytest.approx(np.mean(NEW - OLD))
+    assert "Left out 120 ratings by a model" in str(result)
+
+
+def test_prompts_that_a_bot_was_trained_on_are_left_out():
+    new = [row | {"trained_on": n < 20} for n, row in enumerate(rated(NEW))]
+    result = bpg_jax.compare(rated(OLD), new)
+    assert (result.pairs, result.trained_on) == (40, 20)
+    assert result.difference == pytest.approx(np.mean((NEW - OLD)[20:]))
+
+
+def test_choices_are_counted_with_their_ties():
+    def side(outcomes):
+        rows = enumerate(outcomes)
+        return [{"prompt": n, "completion": x, "comparison_id": n, "outcome": x} for n, x in rows]
+
+    old = side(["loss"] * 14 + ["tie"] * 4 + ["win"] * 2)
+    result = bpg_jax.compare(old, side(["win"] * 14 + ["tie"] * 4 + ["loss"] * 2))
+    assert (result.verdict, result.comparisons, result.differing) == ("better", 20, 16)
+    assert (result.candidate_rating, result.difference) == pytest.approx((0.8, 0.6))
+
+
+@pytest.mark.parametrize(("wave", "blind"), [("one", True), ("another", False)])
+def test_only_one_test_of_both_bots_is_blind(wave, blind):
+    old, new = rated(OLD, blinded_by="bpg", wave="one"), rated(NEW, blinded_by="bpg", wave=wave)
+    assert bpg_jax.compare(old, new).blind == blind
+    assert not bpg_jax.compare(rated(OLD, blind=True), rated(NEW, blind=True)).blind
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e12])
+def test_the_unit_changes_nothing(unit):
+    half = np.where(np.arange(60) % 3, 1, np.nan)
+    old, new = np.array([OLD, OLD * half + 1]), np.array([NEW * half, NEW + 1])
+    plain, scaled = (bpg_jax.compare(*panel(old * x, new * x, "ab")) for x in (1, unit))
+    assert (scaled.verdict, scaled.t_test_p) == ("better", pytest.approx(plain.t_test_p))
+    assert np.divide(scaled.interval, unit) == pytest.approx(plain.interval)
+
+
+def test_raters_who_each_give_one_rating_show_no_pattern():
+    ones = np.ones(60)
+    result = bpg_jax.compare(*panel([ones, 2 * ones], [UNSEEN, 2 * ones], "ab"))
+    assert "no pattern" in result.withheld

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from bpg_jax.data.examples import Examples, has_own_ids
-from bpg_jax.data.grouping import were_seen
 from bpg_jax.data.records import Record
 from bpg_jax.inference.behaviour import logged_sources, scoring_temperature
 from bpg_jax.inference.scoring import encode_for, score_examples
@@ -67,12 +66,13 @@ def gather(
     candidate: Model,
     baseline: Model,
     writer: Model | None,
-    seen: frozenset[str],
+    seen: Sequence[bool],
 ) -> Evidence:
     """Scores the usable replies, each at the temperature that it was drawn at.
 
     q is the log's own where it has one. Otherwise it is `writer`'s, or that of whichever of the two
     models the record names. It is never approximated. All the models share a tokenizer.
+    `seen` marks the records that either model was trained on.
     """
     models = {model.name: model for model in (candidate, baseline, writer) if model}
     encoded = {name: encode_for(model, records) for name, model in models.items()}
@@ -84,7 +84,7 @@ def gather(
     sources = dict(zip(map(id, examples.records), logged_sources(checked, baseline), strict=True))
     left_out: collections.Counter[Unusable] = collections.Counter()
     writers: dict[int, str | None] = {}  # Row -> the model that gives q, or None if the log does.
-    for row, (record, was_seen) in enumerate(zip(records, were_seen(records, seen), strict=True)):
+    for row, (record, was_seen) in enumerate(zip(records, seen, strict=True)):
         author = writer or models.get(record.origin.model or "")
         reply = None if id(record) in too_long else replies[id(record)]
         logged = reply is not None and _is_own(record) and sources[id(record)] is not None

@@ -2,10 +2,12 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
+from bpg_jax.data.scales import unit_of
 from bpg_jax.evaluation.statistics.verdict import LEVEL, Interval, Verdict, verdict_of
 
 # Five conversations all lean one way by chance once in 16 times, however large the differences.
@@ -13,6 +15,7 @@ MIN_DIFFERING = 6
 POWER = 0.8
 
 _MOST_ENUMERATED = 13
+_FAR_TOO_NOISY = 1e9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,8 +33,20 @@ class Comparison:
     differing: int  # Conversations in which the two models' ratings do not tie.
 
 
+class Doubt(NamedTuple):
+    """A standard error that was found elsewhere, and its degrees of freedom."""
+
+    error: float
+    freedom: float
+
+
 def paired_comparison(
-    baseline: np.ndarray, candidate: np.ndarray, groups: np.ndarray | None = None
+    baseline: np.ndarray,
+    candidate: np.ndarray,
+    groups: np.ndarray | None = None,
+    *,
+    weights: np.ndarray | None = None,
+    doubt: Doubt | None = None,
 ) -> Comparison:
     """The mean difference over pairs, with errors that let a conversation's pairs move together.
 
@@ -43,17 +58,21 @@ def paired_comparison(
         baseline: [N] ratings.
         candidate: [N] ratings of the replies to the same prompts.
         groups: [N] conversation ids. By default, every pair is its own conversation.
+        weights: [N] above 0. By default, every pair counts alike.
+        doubt: Is used where it gives a wider interval than the jackknife.
     """
     if np.ndim(baseline) != 1 or np.shape(baseline) != np.shape(candidate) or not len(baseline):
         raise ValueError(f"Expected N > 0 pairs; got {np.shape(baseline)}, {np.shape(candidate)}.")
-    differences = np.subtract(candidate, baseline, dtype=np.float64)
-    pairs = len(differences)
+    pairs, unit = len(baseline), unit_of(np.array([baseline, candidate], float))
+    weights = np.ones(pairs) if weights is None else weights
     members = np.arange(pairs) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sizes = np.bincount(members)
-    scale = float(max(np.abs(baseline).max(), np.abs(candidate).max())) or 1.0
+    sizes, differences = (
+        np.bincount(members, weights),
+        np.subtract(candidate, baseline, dtype=float),
+    )
     # 0.3 - 0.1 and 0.5 - 0.3 must tie, and 0.1 + 0.2 - 0.3 must be no difference.
-    sums = np.round(np.bincount(members, differences) / scale, 12) * scale
-    mean, differing = float(sums.sum() / pairs), int(np.count_nonzero(sums))
+    sums = np.round(np.bincount(members, weights * (differences / unit)), 12)
+    mean, differing = float(sums.sum() / sizes.sum()) * unit, int(np.count_nonzero(sums))
     result = Comparison(
         verdict="inconclusive",
         difference=mean,
@@ -64,11 +83,12 @@ def paired_comparison(
     if len(sizes) < 2:
         return result
 
-    left_out = (sums.sum() - sums) / (pairs - sizes)
-    error = math.sqrt((len(sizes) - 1) * left_out.var())
+    left_out = (sums.sum() - sums) / (sizes.sum() - sizes)
     # A few long conversations count for fewer than their number.
-    student = stats.t(max(pairs**2 / np.square(sizes).sum() - 1, 1))
-    margin = float(student.ppf((1 + LEVEL) / 2)) * error
+    freedom = max(sizes.sum() ** 2 / np.square(sizes).sum() - 1, 1)
+    jackknife = Doubt(math.sqrt((len(sizes) - 1) * left_out.var()) * unit, freedom)
+    error, freedom = max(jackknife, doubt or jackknife, key=_margin)
+    margin = _margin(Doubt(error, freedom))
     span = float(np.ptp([baseline, candidate]))  # No difference can be larger.
     interval = (max(mean - margin, -span), min(mean + margin, span))
     return dataclasses.replace(
@@ -76,9 +96,13 @@ def paired_comparison(
         verdict=verdict_of(interval) if differing >= MIN_DIFFERING else "inconclusive",
         interval=interval,
         standard_error=error,
-        t_test_p=float(2 * student.sf(abs(mean) / error)) if error else float(mean == 0),
+        t_test_p=float(2 * stats.t.sf(abs(mean) / error, freedom)) if error else float(mean == 0),
         wilcoxon_p=_wilcoxon_p(sums[sums != 0]),
     )
+
+
+def _margin(doubt: Doubt) -> float:
+    return float(stats.t.ppf((1 + LEVEL) / 2, doubt.freedom)) * doubt.error
 
 
 def _wilcoxon_p(differences: np.ndarray) -> float:
@@ -96,5 +120,5 @@ def pairs_needed(comparison: Comparison, gap: float) -> int | None:
     if not comparison.differing or not gap:
         return None
     z = stats.norm.ppf((1 + LEVEL) / 2) + stats.norm.ppf(POWER)
-    growth = (z * (comparison.standard_error or 0) / gap) ** 2
+    growth = min(z * (comparison.standard_error or 0) / gap, _FAR_TOO_NOISY) ** 2
     return math.ceil(comparison.pairs * max(growth, MIN_DIFFERING / comparison.differing))
