@@ -7,18 +7,17 @@ from bpg_jax.cli import flags
 from bpg_jax.data.columns import Columns
 from bpg_jax.models.options import Loading
 
-COMMON = ("rated_baseline", "rated_candidate", "overwrite")
+COMMON = ("model", "rated_baseline", "rated_candidate", "overwrite")
 
 
 def define_flags(values: FlagValues) -> None:
-    flags.define_required(
-        values, model="A folder from `bpg train` or `bpg pretrain`.", out="The HTML file to write."
-    )
+    flags.define_required(values, out="The HTML file to write.")
     flags.define_optional(
         values,
+        model="A folder from `bpg train` or `bpg pretrain`. Two rated files need none.",
         baseline="With --data: open the report with `bpg evaluate`'s verdict against this model.",
-        rated_baseline="The old bot's rated replies from a blind round, to open with its verdict.",
-        rated_candidate="This model's rated replies from that round.",
+        rated_baseline="The old bot's rated replies from a test, to open with its verdict.",
+        rated_candidate="The new bot's rated replies from that test.",
     )
     flags.define_data(
         values, "With --baseline: rated logs that neither model was trained on.", required=False

@@ -3,8 +3,10 @@
 import dataclasses
 
 from bpg_jax import files
+from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
 from bpg_jax.errors import UserError
+from bpg_jax.evaluation.report.trial import read_trial
 from bpg_jax.files import Path, PathLike
 from bpg_jax.inference.options import Decoding
 from bpg_jax.jobs.guard import guarded
@@ -73,7 +75,8 @@ def export(
         log.warning(
             f"PEFT cannot open the base, {loaded.base.name}. Export that too, to load with."
         )
-    evidence = _evidence(model, rated_baseline, rated_candidate)
+    trial = read_trial(rated_baseline, rated_candidate, Columns(), loaded.name)
+    evidence = trial.in_public_words() if trial else None
     about = {"name": loaded.name, "system": loaded.tokenizer.system, "lineage": lineage_of(source)}
     about |= {"temperature": temperature, "top_p": top_p}
     # Staged inside the folder, which may be a mount point or the working directory.
@@ -91,10 +94,6 @@ def export(
         staging.rmtree(missing_ok=True)
     runs = about["lineage"]["runs"]
     return Exported(str(out), names, bool(runs) and not any(run["changed"] for run in runs))
-
-
-def _evidence(model: PathLike, baseline: Data | None, candidate: Data | None) -> str | None:
-    return None
 
 
 def _move_in(staging: Path, target: Path, old: list[Path]) -> tuple[str, ...]:

@@ -1,19 +1,20 @@
-"""`report`: what a run did, as one HTML file."""
+"""`report`: the decision on a bot, its evidence and what training did, as one HTML file."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jinja2
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.containers.opening import Data, paths_of
-from bpg_jax.data.containers.text import parse_json
-from bpg_jax.data.reading import read_rated
+from bpg_jax.data.containers.opening import Data
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.report.page import render_page
+from bpg_jax.evaluation.report.run import Run
+from bpg_jax.evaluation.report.trial import read_trial
 from bpg_jax.files import PathLike
-from bpg_jax.jobs.compare import Compared, compare
 from bpg_jax.jobs.evaluate import evaluate
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.models.options import Loading
@@ -31,8 +32,8 @@ class Reported:
 
 @guarded
 def report(
-    model: PathLike,
-    out: PathLike,
+    model: PathLike | None = None,
+    out: PathLike = "report.html",
     *,
     baseline: PathLike | None = None,
     data: Data | None = None,
@@ -44,55 +45,37 @@ def report(
 ) -> Reported:
     """Writes a page on a folder from `pretrain` or `train`. It quotes some prompts and replies.
 
-    With `baseline` and `data`, the page opens with what `evaluate` makes of them. With a blind
-    round's `rated_baseline` and `rated_candidate`, it opens with `compare`'s verdict.
+    With `rated_baseline` and `rated_candidate` it opens with `compare`'s verdict, and needs no
+    `model`. With `baseline` and `data`, it opens with what `evaluate` makes of them.
     """
     columns, loading = overridden(flags, columns, Loading())
-    inputs = [
-        *paths_of(data),
-        *paths_of(rated_baseline),
-        *paths_of(rated_candidate),
-        *columns.joined_files,
-    ]
-    target, folder = files.new_file(out, overwrite=overwrite, inputs=inputs), files.as_path(model)
+    target = files.new_file(out, overwrite=overwrite)
     if target.suffix.lower() not in (".html", ".htm", ""):
         raise UserError(f"{out} would hold a web page, not what its name says. End it in .html.")
     if (baseline is None) != (data is None):
         raise UserError("An estimate needs both --baseline and --data. Give both, or neither.")
-    if (rated_baseline is None) != (rated_candidate is None):
-        raise UserError("A blind round needs both --rated_baseline and --rated_candidate.")
-    if not (folder / "run.json").exists():
-        raise UserError(
-            f"{model} holds no run: it has no run.json. Give --model the --out of `bpg train` or "
-            "`bpg pretrain`."
-        )
-    run = files.read_json(folder / "run.json")
-    if isinstance(run, dict) and "result" not in run:
-        raise UserError(f"The run in {model} has not finished. Run its command again to resume it.")
-    history, stored = folder / "metrics.jsonl", folder / "review.json"
-    lines = history.read_bytes().decode(errors="replace").splitlines() if history.exists() else []
-    metrics = [parse_json(line, str(history)) for line in lines if line.strip()]
-    review = files.read_json(stored) if stored.exists() else None
-    evaluation = None
-    if baseline is not None and data is not None:
+    if model is None and (rated_candidate is None or data is not None):
+        raise UserError("Give --model, or only --rated_baseline and --rated_candidate.")
+    run, name, evaluation = None, None, None
+    if model is not None:
+        with _naming_damage(model):
+            run, name = Run.read(model), Source.open(model).about["name"]
+    trial = read_trial(rated_baseline, rated_candidate, columns, name)
+    if model is not None and baseline is not None and data is not None:
         evaluation = evaluate(model, baseline, data, columns=columns, **loading.keywords)
-    blind = None
-    if rated_baseline is not None and rated_candidate is not None:
-        blind = _blind_round(model, rated_baseline, rated_candidate)
-    try:
-        page = render_page(folder.name, run, metrics, review, evaluation, blind)
-    except (AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
-        raise UserError(
-            f"run.json, metrics.jsonl or review.json in {model} is damaged ({error!r}). Restore it."
-        ) from error
+    with _naming_damage(model) if model else contextlib.nullcontext():
+        page = render_page(run, trial, evaluation)
     files.write_text(target, page)
     return Reported(str(out))
 
 
-def _blind_round(model: PathLike, baseline: Data, candidate: Data) -> Compared:
-    """`sample` names the weights that wrote each reply, so a swap can be seen."""
-    old, new = read_rated(baseline), read_rated(candidate)
-    name = (Source.open(model).stored or {}).get("name")
-    if (writers := {x.origin.model for x in new if x.origin.tokenizer}) and name not in writers:
-        raise UserError(f"{model} did not write the replies in --rated_candidate. Check the files.")
-    return compare(*([record.fields for record in side] for side in (old, new)))
+@contextlib.contextmanager
+def _naming_damage(model: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError) as error:
+        raise UserError(
+            f"run.json, metrics.jsonl or review.json in {model} is damaged ({error!r}). Restore it."
+        ) from error

@@ -187,6 +187,14 @@ def test_a_test_at_temperature_0_is_served_greedily(model, tmp_path):
     assert (settings["do_sample"], settings["temperature"]) == (False, 0)
 
 
+def test_the_card_states_a_verdict_and_names_nobody(model, tmp_path):
+    old, new = ([row | {"rater": MARK} for row in ROWS[side::2]] for side in (0, 1))
+    bpg_jax.export(model, tmp_path, rated_baseline=old, rated_candidate=new)
+    card = (tmp_path / "README.md").read_text()
+    assert all(x in card for x in ("**better**, from 48", "Nothing shows that the test was blind"))
+    assert MARK not in card
+
+
 def test_it_says_when_nothing_was_changed(trained, tmp_path):
     home = shutil.copytree(trained / "trained", tmp_path / "first")
     assert not bpg_jax.export(home, tmp_path / "a").unchanged

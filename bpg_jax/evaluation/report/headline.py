@@ -1,53 +1,72 @@
-"""The sentence that opens a report: what is known, on the strongest evidence that there is."""
+"""The decision that opens a report, on the strongest evidence that there is."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from bpg_jax.evaluation.report.run import Run
+from bpg_jax.evaluation.report.trial import Trial
 
 
 class Headline(NamedTuple):
     sentence: str
-    tone: str  # "better", "worse" or "inconclusive"
+    advice: str
+    tone: str = "inconclusive"  # Or "better" or "worse".
 
 
-_BLIND = {
-    "better": "In a blind test, {who} preferred the new bot to the old one.",
-    "worse": "In a blind test, {who} preferred the old bot. Do not release the new one.",
-    "inconclusive": "A blind test could not tell the new bot from the old one.",
-}
-_FROM_LOGS = {
-    "better": "Fresh ratings suggest that the new bot is better than the old one.",
-    "worse": "Fresh ratings suggest that the new bot is worse than the old one.",
-}
+_TEST_IT = "Before you release it, have people rate both bots blind, on new prompts."
 
 
-def headline(
-    run: Mapping[str, Any], evaluation: Any, blind: Any, by_model: bool, stock: list[str]
-) -> Headline:
-    """`evaluation` and `blind` are the results of `evaluate` and `compare`, or None."""
-    result = run["result"]
-    if blind:
-        who = "a model acting as rater" if by_model else "people"
-        sentence, tone = _BLIND[blind.verdict].format(who=who), blind.verdict
-    elif evaluation and evaluation.verdict in _FROM_LOGS:
-        sentence, tone = _FROM_LOGS[evaluation.verdict], evaluation.verdict
-    elif run["command"] != "train":
-        sentence, tone = (
-            "This bot imitates past conversations. It has learned from no rating yet.",
-            "inconclusive",
+def headline(run: Run | None, trial: Trial | None, evaluation: Any, faults: list[str]) -> Headline:
+    """`evaluation` is the result of `evaluate`, and `faults` are sentences on the new replies."""
+    if trial:
+        found = _of_trial(trial)
+        if run and not trial.is_own:
+            doubt = f"The files do not show that the candidate is {run.name}."
+            found = found._replace(advice=f"{found.advice} {doubt}")
+    elif evaluation and evaluation.verdict != "inconclusive":
+        sentence = f"Logged ratings suggest that the new bot is {evaluation.verdict} than the old."
+        advice = _TEST_IT if evaluation.verdict == "better" else "Do not release it."
+        found = Headline(sentence, advice, evaluation.verdict)
+    elif run and run.is_pretraining:
+        found = Headline(
+            "This bot imitates past conversations. This run used no ratings.",
+            "To improve it, have some of its replies rated, and train it on those.",
         )
-    elif not result["selected_epoch"]:
-        sentence, tone = (
+    elif run and run.is_unchanged:
+        found = Headline(
             "The ratings taught the bot nothing that held up, so it is unchanged.",
-            "inconclusive",
+            "More ratings, or more varied replies to rate, may help.",
         )
     else:
-        sentence, tone = (
-            "The bot has changed, and no blind test has yet shown whether it is better.",
-            "inconclusive",
-        )
-    if stock or result.get("alarms"):
-        fault = "Its replies have grown alike" if stock else "Some of its replies break down"
+        sentence = "The bot has changed, and no blind test has yet shown whether it is better."
+        found = Headline(sentence, _TEST_IT)
+    if faults and found.tone != "worse":
+        return Headline(found.sentence, "Its replies have faults, below: read some first.")
+    return found
+
+
+def names_of(trial: Trial) -> tuple[str, str]:
+    """What to call the two bots. Only a model's own fingerprint makes replies the new bot's."""
+    return ("the old bot", "the new bot") if trial.is_own else ("the baseline", "the candidate")
+
+
+def _of_trial(trial: Trial) -> Headline:
+    result, (old, new) = trial.compared, names_of(trial)
+    if result.withheld:
+        return Headline("These ratings can give no verdict.", result.withheld)
+    if result.verdict == "inconclusive":
+        more = f" About {result.more_ratings:,} more may decide it." if result.more_ratings else ""
+        test = "A blind test" if result.blind else "These ratings"
         return Headline(
-            f"{sentence} {fault}: read some first.", tone.replace("better", "inconclusive")
+            f"{test} could not tell {new} from {old}.", f"The ratings favour neither bot.{more}"
         )
-    return Headline(sentence, tone)
+    winner, loser = (new, old) if result.verdict == "better" else (old, new)
+    sentence = "In a blind test, " * result.blind + f"{trial.who} preferred {winner} to {loser}."
+    if result.verdict == "worse":
+        advice = f"Do not release {new}."
+    elif trial.who == "people":
+        advice = f"The evidence supports releasing {new}."
+    elif trial.who == "raters":
+        advice = f"That supports releasing {new}, if they could not tell which bot they rated."
+    else:
+        advice = f"People may disagree. {_TEST_IT}"
+    return Headline(sentence[0].upper() + sentence[1:], advice, result.verdict)

@@ -1,23 +1,18 @@
 """The report: one HTML page with no script and nothing to fetch."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
 from bpg_jax.evaluation.report import curves
-from bpg_jax.evaluation.report.headline import headline
+from bpg_jax.evaluation.report.headline import headline, names_of
 from bpg_jax.evaluation.report.review import stock_signs
-from bpg_jax.evaluation.statistics.verdict import MODEL_LABELLED
+from bpg_jax.evaluation.report.run import Run
+from bpg_jax.evaluation.report.trial import Trial
 from bpg_jax.terminal import printable
 
 _FULL_COLOUR = 2.0  # The change in log-probability, in nats, that gets the strongest shade.
-_SOURCES = {
-    "logged": "logged with the reply",
-    "behaviour_model": "scored by a behaviour model",
-    "starting_model": "approximated by the starting model",
-}
 _HABITS = {
     "words": "Words a reply",
     "repeating": "Repeat a phrase",
@@ -27,40 +22,24 @@ _HABITS = {
 }
 
 
-def render_page(
-    name: str,
-    run: Mapping[str, Any],
-    metrics: curves.Metrics,
-    review: Mapping[str, Any] | None,
-    evaluation: Any = None,
-    blind: Any = None,
-) -> str:
-    """`run`, `metrics` and `review` are the model folder's files.
-
-    `evaluation` is the result of `evaluate`, and `blind` that of `compare`.
-    """
-    stock, by_model = stock_signs(review), bool(blind) and MODEL_LABELLED in blind.notes
-    result = {"judge": None, "rehearsal": None} | run["result"]
-    if run["command"] == "train":
-        clock, kept = "epoch", result["selected_epoch"]
-    else:
-        clock, kept = "step", result["step"]
-    page = _environment().get_template("report.html.jinja")
-    return page.render(
-        name=name,
-        run=run,
-        result=result,
-        review=review,
-        selected=not result["judge"] or any("held_out_gain" in row for row in metrics),
-        evaluation=evaluation,
-        blind=blind,
-        stock=stock,
-        headline=headline(run, evaluation, blind, by_model, stock),
-        forecasts=curves.draw_all(curves.JUDGE, metrics, clock, kept),
-        learning=curves.draw_all(curves.LEARNING, metrics, clock, kept),
-        diagnostics=curves.draw_all(curves.DIAGNOSTICS, metrics, clock, kept),
-        sources=_SOURCES,
-        habits=_HABITS,
+def render_page(run: Run | None, trial: Trial | None, evaluation: Any = None) -> str:
+    """The decision, the evidence and examples come first. `evaluation` is `evaluate`'s result."""
+    faults = [*stock_signs(run.review), *run.result.get("alarms", ())] if run else []
+    return (
+        _environment()
+        .get_template("report.html.jinja")
+        .render(
+            title=run.name if run else "two bots",
+            headline=headline(run, trial, evaluation, faults),
+            faults=faults,
+            run=run,
+            trial=trial,
+            names=trial and names_of(trial),
+            examples=trial and trial.examples(),
+            evaluation=evaluation,
+            charts=run and curves.draw_all(run.metrics, run.clock, run.kept),
+            habits=_HABITS,
+        )
     )
 
 

@@ -37,7 +37,7 @@ def review(
         "opening": commonest_opening([x.text for x in old], [x.text for x in new]),
         **word_changes([reply.text for reply in old], [reply.text for reply in new], SHOWN),
         "examples": [
-            {"prompt": _last_turns(prompts[index]), "before": first, "after": second}
+            {"prompt": last_turns(prompts[index]), "before": first, "after": second}
             for index, first, second in zip(shown, marked[::2], marked[1::2], strict=True)
         ],
     }
@@ -107,7 +107,7 @@ def _mark_changes(
     return marked
 
 
-def _last_turns(prompt: Prompt) -> list[tuple[str, str]]:
+def last_turns(prompt: Prompt) -> list[tuple[str, str]]:
     return [
         (role, text if len(text) <= SHOWN_CHARACTERS else "…" + text[-SHOWN_CHARACTERS:])
         for role, text in ((message.role, message.text) for message in prompt[-SHOWN_TURNS:])
