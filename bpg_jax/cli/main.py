@@ -17,6 +17,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from bpg_jax import files
 from bpg_jax.cli.process import reuse_freed_memory, show_notes
 from bpg_jax.data.writing import Written
 from bpg_jax.errors import UserError
@@ -111,6 +112,8 @@ def _run(name: str, arguments: list[str]) -> None:
     _refuse_repeats(arguments, values)
     if stray := values([name, *arguments])[1:]:
         raise UserError(f"{stray[0]!r} belongs to no flag. `bpg {name} --help` lists the flags.")
+    if "out" in values and values.out:  # The one input that a job never sees.
+        files.refuse_inputs(values.out, _flag_files(arguments))
     result = command.run(values)
     if values.json:
         if isinstance(result, Written):  # Its records are in --out.
@@ -128,6 +131,14 @@ def _refuse_repeats(arguments: list[str], values: flags.FlagValues) -> None:
     for name, count in counts.items():
         if count > 1 and name in values and not values[name].flag_type().startswith("multi"):
             raise UserError(f"--{name} is given {count} times. Give it once.")
+
+
+def _flag_files(arguments: list[str]) -> list[str]:
+    return [
+        word.partition("=")[2] or following
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=True)
+        if word.startswith("-") and word.lstrip("-").partition("=")[0] == "flagfile"
+    ]
 
 
 def _flag_help(flag: flags.Flag) -> str:

@@ -68,4 +68,6 @@ def _is_there(value: Any) -> bool:
     """False for records, a name on the hub, and a rubric that is given as its text."""
     if not isinstance(value, str | os.PathLike) or not (name := os.fspath(value)):
         return False
-    return name.partition("://")[0] in ("gs", "s3") or os.path.exists(os.path.expanduser(name))
+    return name.partition("://")[0] in ("gs", "s3", "az") or os.path.exists(
+        os.path.expanduser(name)
+    )

@@ -96,6 +96,12 @@ def test_no_output_replaces_an_input_or_a_model(command, tiny_model, rated_log, 
     assert before == {x: x.read_bytes() for x in tmp_path.rglob("*") if x.is_file()}
 
 
+def test_a_flag_file_is_an_input_too(tmp_path, bpg):
+    (file := tmp_path / "flags").write_text("--model=m\n--data=d\n")
+    errors = bpg("sample", "--flagfile", file, f"--out={file}", "--overwrite")[2]
+    assert "would replace an input" in errors
+
+
 def test_every_job_that_writes_is_guarded():
     jobs = filter(inspect.isfunction, (getattr(bpg_jax, name) for name in bpg_jax.__all__))
     writers = [job for job in jobs if "out" in inspect.signature(job).parameters]
