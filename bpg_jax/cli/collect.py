@@ -1,6 +1,6 @@
 """`bpg collect`"""
 
-from absl.flags import FlagValues
+from absl.flags import DEFINE_bool, FlagValues
 
 import bpg_jax
 from bpg_jax.cli import flags
@@ -19,6 +19,7 @@ def define_flags(values: FlagValues) -> None:
     flags.define_data(values, "Replies to rate.", required=False)
     flags.define_optional(values, model="Let raters chat with this model, and rate each reply.")
     flags.define_options(values, *_OPTIONS)
+    DEFINE_bool("close", False, "End the round with the answers it has.", flag_values=values)
     flags.define_overwrite(values)
 
 
@@ -28,6 +29,7 @@ def run(values: FlagValues) -> object:
         values.data,
         values.out,
         model=values.model,
+        close=values.close,
         overwrite=values.overwrite,
         echo=not values.json,
         **given,

@@ -24,7 +24,8 @@ def define_flags(values: FlagValues) -> None:
         rater="The name to record with each rating.",
         rater_url="Have a model rate, at this OpenAI-compatible address: http://127.0.0.1:8000/v1.",
         rater_model="With --rater_url: the model's name on that server.",
-        rubric="With --rater_url: a text file that says how to rate, or that text itself.",
+        rubric="A text file that says how to rate, or that text itself.",
+        criterion="A name for what is rated, such as 'accuracy', to record with each rating.",
     )
     flags.define_options(values, Scale)
     flags.define_seed(values)
@@ -34,10 +35,8 @@ def define_flags(values: FlagValues) -> None:
 
 def run(values: FlagValues) -> object:
     scale, program = flags.read_options(values, Scale), None
-    if values.rater_url or values.rater_model or values.rubric:
-        program = bpg_jax.ModelRater(
-            values.rater_url or "", values.rater_model, values.rubric, scale
-        )
+    if values.rater_url or values.rater_model:
+        program = bpg_jax.ModelRater(values.rater_url, values.rater_model, values.rubric, scale)
     return bpg_jax.rate(
         values.data,
         values.out,
@@ -46,6 +45,8 @@ def run(values: FlagValues) -> object:
         sheets=values.sheet or (),
         sheet_encoding=values.sheet_encoding,
         rater=values.rater,
+        rubric=values.rubric,
+        criterion=values.criterion,
         seed=values.seed,
         columns=flags.read_options(values, Columns),
         overwrite=values.overwrite,

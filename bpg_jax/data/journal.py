@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -28,8 +29,6 @@ class Journal:
                     self.done |= dict(json.loads(body))
             if self.done:
                 log.info(f"Resuming after {len(self.done):,} replies.")
-            else:
-                self._path.unlink()
 
     def add(self, results: Mapping[int, Any]) -> None:
         self.done |= results
@@ -38,6 +37,8 @@ class Journal:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as stream:
                 stream.write(b"\n" + self._mark(body) + b" " + body)
+                stream.flush()
+                os.fsync(stream.fileno())
 
     @contextlib.contextmanager
     def closing(self) -> Iterator[None]:

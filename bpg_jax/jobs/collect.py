@@ -2,47 +2,47 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import shlex
+import signal
 import sys
+import threading
 import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import filelock
-
-import bpg_jax
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, paths_of
+from bpg_jax.data.feedback import rated_replies
 from bpg_jax.data.notes import counted
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.reading import read_records
+from bpg_jax.data.records import Record
 from bpg_jax.data.writing import records_file, write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.models.options import Loading
 from bpg_jax.options import overridden
-from bpg_jax.rating.blind import Item, Scale, read_rubric, shuffled_items
-from bpg_jax.rating.collecting import results, server
-from bpg_jax.rating.collecting.dealing import by_prompt, deal
-from bpg_jax.rating.collecting.guard import Guard
+from bpg_jax.rating.blind import Scale, Terms, read_rubric, rubric_files, shuffled_items
+from bpg_jax.rating.collecting import results
+from bpg_jax.rating.collecting.dealing import Plan
+from bpg_jax.rating.collecting.opening import open_round
 from bpg_jax.rating.collecting.options import CollectOptions
-from bpg_jax.rating.collecting.round import Round
-from bpg_jax.rating.collecting.site import Bot, Site
-from bpg_jax.rating.collecting.store import ORGANISER, Store
-from bpg_jax.rating.sources import part_paths, read_sources
-from bpg_jax.terminal import log, printable
+from bpg_jax.rating.collecting.round import ORGANISER, Round
+from bpg_jax.rating.collecting.server import listen, serving
+from bpg_jax.rating.collecting.site import Site
+from bpg_jax.rating.sources import part_paths, read_sources, refuse_losing
+from bpg_jax.terminal import log, printable, taking_ctrl_c
 
 
 @dataclasses.dataclass(frozen=True)
 class Collected:
     out: str
     answers: int
-    left: int  # Answers that the round still needs.
-    parts: tuple[str, ...]  # Each model's share of `out`, for `compare`, once it is complete.
+    left: int  # Answers that the round still needs. None are, once it is closed.
+    parts: tuple[str, ...]  # Each model's share of `out`, for `compare`, once none are left.
 
     def __str__(self) -> str:
         lines = [
@@ -51,7 +51,8 @@ class Collected:
         ]
         if self.left:
             lines.append(
-                f"{self.left:,} more are needed. The same command resumes, with the same links."
+                f"{self.left:,} more are needed. The same command resumes, with the same links; "
+                "with --close, it ends the round as it is."
             )
         if len(self.parts) > 1:
             first, second = map(shlex.quote, self.parts[:2])
@@ -59,19 +60,22 @@ class Collected:
         return "\n".join(lines)
 
 
+@guarded
 def collect(
     data: Data | None,
     out: PathLike,
     *,
     model: PathLike | None = None,
     columns: Columns = Columns(),
+    close: bool = False,
     overwrite: bool = False,
     echo: bool = True,
     **flags: Any,
 ) -> Collected:
     """Serves the replies in `data` for blind rating, and chats with `model`, until interrupted.
 
-    It prints the links, on standard error if `echo` is off. Calling again resumes the round.
+    It prints the links, on standard error if `echo` is off. Calling again resumes the round or,
+    with `close`, ends it with the answers that it has.
     """
     options, scale, columns, decoding, loading = overridden(
         flags, CollectOptions(), Scale(), columns, Decoding(), Loading()
@@ -82,125 +86,130 @@ def collect(
         )
     if files.is_remote(out):
         raise UserError("A round needs a local disk. Give --out a path on this machine.")
-    state = f"{os.path.splitext(files.as_path(out))[0]}.round.sqlite"
-    may_replace, names, rubric = (
-        overwrite or os.path.exists(state),
-        options.rater_names,
-        read_rubric(options.rubric),
-    )
-    records_file(out, () if data is None else data, columns, overwrite=may_replace)
+    path = f"{os.path.splitext(files.as_path(out))[0]}.round.sqlite"
+    records_file(out, () if data is None else data, columns, overwrite=True)
+    terms = Terms(scale, read_rubric(options.rubric), options.criterion)
     sources = {} if data is None else read_sources(data, columns)
-    parts = part_paths(out, sources)
-    for path in parts.values():
-        files.new_file(path, overwrite=may_replace, inputs=[*paths_of(data), *columns.joined_files])
-    items = shuffled_items(
-        (record for records in sources.values() for record in records), options.seed
-    )
-    tasks = deal(items, names, side_by_side=options.side_by_side, overlap=options.overlap)
-    ties = _unpaired(items, bool(tasks)) if options.side_by_side else []
-    bot = _bot(model, columns.system, decoding, loading) if model else None
+    plan, parts = _plan(sources, options), part_paths(out, sources)
+    inputs = [*paths_of(data), *columns.joined_files, *rubric_files(options.rubric)]
+    files.new_file(path, overwrite=True, inputs=inputs)
 
-    with contextlib.ExitStack() as stack:
-        listener = stack.enter_context(server.listen(options.host, options.port))
-        os.makedirs(os.path.dirname(state), exist_ok=True)
-        try:
-            stack.enter_context(filelock.FileLock(f"{state}.lock", timeout=0))
-        except filelock.Timeout:
-            raise UserError(f"Another `bpg collect` is writing {out}. Use its links.") from None
-        asked = repr((sorted(task.key for task in tasks), float(scale.worst), float(scale.best)))
-        store = Store(state, hashlib.sha256(asked.encode()).hexdigest(), overwrite=overwrite)
-        stack.callback(store.close)
-        current = Round(store, tasks, names)
+    with open_round(path, terms, plan, options.panel, overwrite=overwrite) as (current, is_stored):
+        if close and not is_stored:
+            raise UserError(f"There is no round of these replies to close in {path}.")
+        output = _Output(current, sources, out, parts)
+        for name in output.paths:
+            files.new_file(name, overwrite=overwrite or is_stored, inputs=inputs)
+        if is_stored:
+            output.refuse_losing()
+        bot = None
+        if model and not close:
+            from bpg_jax.jobs.collect_chat import chat_bot  # It loads JAX.
 
-        def rows() -> dict[str | None, list[results.Row]]:
-            return results.rows_by_source(current, current.answers(), sources, ties)
-
-        def write() -> None:
-            found, is_complete = rows(), not current.left
-            write_records(out, (row for some in found.values() for row in some))
-            for name, path in parts.items():  # A verdict on half a round would be a peek.
-                if is_complete:
-                    write_records(path, found[name])
-                else:
-                    files.remove(files.as_path(path))
-
-        address = (options.public_url or server.address_of(listener)).rstrip("/")
-        site = Site(current, scale, rubric, address, bot, lambda: _verdict(rows(), list(parts)))
-        with server.serving(
-            Guard(site.app(), options.host, options.public_url), listener
-        ) as thread:
-            links = [f"{name or 'organiser'}: {site.link(name)}" for name in (ORGANISER, *names)]
-            notice = "Give each person their own link. Ctrl-C stops; the same command resumes."
-            print(
-                printable("\n".join([*links, notice])),
-                file=sys.stdout if echo else sys.stderr,
-                flush=True,
-            )
-            _keep_writing(current, write, thread.is_alive)
-        write()
-        return Collected(
-            str(out),
-            len(current.answers()),
-            current.left,
-            () if current.left else tuple(parts.values()),
-        )
+            bot = chat_bot(model, columns.system, decoding, loading)
+        if close:
+            current.close()
+            current.store.save()
+        else:
+            with listen(current, options) as listener:
+                for name in () if is_stored else output.paths:  # Only once nothing else can fail.
+                    files.remove(files.as_path(name))
+                site = Site(current, bot, output.verdict)
+                with serving(site, listener, options) as thread, _until_interrupted():
+                    _print_links(site, echo)
+                    _keep_writing(current, output.write, thread.is_alive)
+        output.write()
+        left = current.waves[0].left
+        answers = sum(given.value is not None for given in results.answers_of(current))
+        return Collected(str(out), answers, left, () if left else tuple(parts.values()))
 
 
-def _unpaired(items: list[Item], has_pairs: bool) -> list[Item]:
-    """The ties: prompts to which several models gave one and the same reply."""
-    if not has_pairs:
-        raise UserError(
-            "--side_by_side needs two different replies to a prompt. Give two --data files, "
-            "or sample with --num_samples=2."
-        )
-    lone = [group[0] for group in by_prompt(items) if len(group) == 1]
-    if single := sum(len(item.records) == 1 for item in lone):
+def _plan(sources: dict[str, list[Record]], options: CollectOptions) -> Plan:
+    items = shuffled_items((x for records in sources.values() for x in records), options.seed)
+    plan = Plan(items, options.side_by_side, options.overlap, is_blind=len(sources) > 1)
+    if single := sum(len(item.records) == 1 for item in plan.unpaired):
         log.warning(f"Left out {counted(single, 'prompt')} with only one reply.")
-    return [item for item in lone if len(item.records) > 1]
+    return plan
+
+
+@dataclasses.dataclass(frozen=True)
+class _Output:
+    """The records, which are rewritten from the round."""
+
+    round: Round
+    sources: dict[str, list[Record]]
+    out: PathLike
+    parts: dict[str, str]  # Each source's file.
+
+    @property
+    def paths(self) -> list[PathLike]:
+        return [self.out, *self.parts.values()]
+
+    def refuse_losing(self) -> None:
+        _, rows = self._rows(ever=True)
+        remedy = (
+            "Restore the round's newest file, with its -wal file if it had one. If those answers "
+            "are of something else, choose another --out."
+        )
+        refuse_losing(self.paths, rows, self.round.store.path, remedy)
+
+    def write(self) -> None:
+        is_over, changes = self.round.waves[0].is_over, self.round.changes
+        shares, rows = self._rows()
+        write_records(self.out, results.without_skips(rows))
+        if is_over and changes == self.round.changes:  # A verdict on half a wave would be a peek.
+            for name, path in self.parts.items():
+                write_records(path, shares[name])
+
+    def verdict(self) -> list[str]:
+        from bpg_jax.evaluation.statistics.comparing import compare_records  # Slow to import.
+
+        (shares, _), names, lines = self._rows(), list(self.parts), []
+        for name in names[1:]:
+            lines.append(f'The candidate is "{name}", and the baseline is "{names[0]}".')
+            try:
+                old, new = (rated_replies(read_records(shares[x])) for x in (names[0], name))
+                lines += str(compare_records(old, new)).splitlines()
+            except UserError:
+                lines.append("They have no rated prompt in common.")
+        return lines
+
+    def _rows(self, ever: bool = False) -> tuple[dict[str, list[results.Row]], list[results.Row]]:
+        """Each source's, and all of them with the chats'."""
+        shares = results.wave_rows(self.round, self.round.waves[0], self.sources, ever=ever)
+        chats = results.chat_rows(self.round, ever=ever)
+        return shares, [row for rows in (*shares.values(), chats) for row in rows]
+
+
+def _print_links(site: Site, echo: bool) -> None:
+    lines = [
+        f"{name or 'organiser'}: {site.link(name)}" for name in (ORGANISER, *site.round.raters)
+    ]
+    lines.append(
+        "This round is closed, and its links say so. Ctrl-C stops."
+        if site.round.is_closed
+        else "Give each person their own link. Ctrl-C stops; the same command resumes."
+    )
+    print(printable("\n".join(lines)), file=sys.stdout if echo else sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _until_interrupted() -> Iterator[None]:
+    """Ctrl-C or SIGTERM ends the block, and no more."""
+    with taking_ctrl_c(), contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 def _keep_writing(current: Round, write: Callable[[], None], goes_on: Callable[[], bool]) -> None:
     """The store has each answer at once. The records follow, in a small share of the time."""
     written, due = None, 0.0
     while goes_on():
-        if (changes := current.changes) != written and (time.monotonic() > due or not current.left):
+        is_due = time.monotonic() > due or current.waves[0].is_over
+        if (changes := current.changes) != written and is_due:
             began = time.monotonic()
             write()
             written, due = changes, began + 30 * (time.monotonic() - began)
         time.sleep(0.2)
-
-
-def _verdict(rows: dict[str | None, list[results.Row]], names: list[str]) -> list[str]:
-    lines = []
-    for name in names[1:]:
-        lines.append(f'The candidate is "{name}", and the baseline is "{names[0]}".')
-        try:
-            lines += str(bpg_jax.compare(rows[names[0]], rows[name])).splitlines()
-        except UserError:
-            lines.append("They have no rated prompt in common.")
-    return lines
-
-
-def _bot(model: PathLike, system: str | None, decoding: Decoding, loading: Loading) -> Bot:
-    # These load JAX.
-    from bpg_jax.inference.sampling import sample_from_ids
-    from bpg_jax.jobs.inputs import prompt_ids
-    from bpg_jax.jobs.sample import logged_fields
-    from bpg_jax.models.folder import load_model
-
-    loaded = load_model(model, **loading.keywords)
-
-    def reply(messages: list[dict[str, str]]) -> dict[str, Any]:
-        messages, draw = (
-            [{"role": "system", "content": system or ""}] * bool(system) + messages,
-            uuid.uuid4(),
-        )
-        asked = Record(prompt=tuple(Message(**x) for x in messages), place="a rater's chat")
-        [drawn] = sample_from_ids(
-            loaded, prompt_ids(loaded, [asked]), decoding, seed=draw.int % 2**31
-        )
-        said = {"prompt": messages, "completion": [{"role": "assistant", "content": drawn.text}]}
-        return said | logged_fields(loaded, decoding, drawn) | {"sample_id": draw.hex}
-
-    reply([{"role": "user", "content": "Hello"}])  # So that no rater waits for the compiler.
-    return reply

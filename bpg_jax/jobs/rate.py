@@ -1,4 +1,4 @@
-"""`rate`: a blind round, in the terminal or through a sheet."""
+"""`rate`: blind rating in the terminal, through a sheet, or by a model."""
 
 import dataclasses
 import os
@@ -11,27 +11,28 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, paths_of
 from bpg_jax.data.fields.numbers import to_name
 from bpg_jax.data.notes import counted
-from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.options import overridden
 from bpg_jax.rating.blind import (
     Answer,
     Item,
     Scale,
+    Terms,
     item_key,
     rated_row,
+    read_rubric,
+    rubric_files,
     shuffled_items,
 )
-from bpg_jax.rating.interview import interview
-from bpg_jax.rating.programs import RatingFunction, ask_each, name_of_program
+from bpg_jax.rating.interview import Answers, interview, saved
+from bpg_jax.rating.programs import Asking, RatingFunction, name_of_program, terms_of_program
 from bpg_jax.rating.sheet import SUFFIXES, read_sheet, write_sheet
-from bpg_jax.rating.sources import part_paths, read_sources
+from bpg_jax.rating.sources import part_paths, read_sources, refuse_losing
 from bpg_jax.terminal import log
-
-Answers = dict[str, list[Answer]]  # By item key.
 
 _ZERO_TO_TWO = Scale()
 
@@ -62,6 +63,7 @@ class Rated:
         return "\n".join(lines)
 
 
+@guarded
 def rate(
     data: Data,
     out: PathLike,
@@ -70,6 +72,8 @@ def rate(
     sheets: PathLike | Sequence[PathLike] = (),
     sheet_encoding: str = "utf-8-sig",
     rater: str | None = None,
+    rubric: PathLike | None = None,
+    criterion: str | None = None,
     program: RatingFunction | None = None,
     seed: int = 0,
     columns: Columns = Columns(),
@@ -85,21 +89,23 @@ def rate(
     """
     scale, columns = overridden(flags, scale, columns)
     paths, filled, rater = paths_of(data), paths_of(sheets), to_name(rater)
-    inputs = [*paths, *filled, *columns.joined_files]
-    _refuse_repeats(paths, filled, [out])
-    files.refuse_inputs(out, inputs)
+    inputs = [*paths, *filled, *columns.joined_files, *rubric_files(rubric)]
+    _refuse_repeats([*paths, *filled])
     # With a sheet to read, --worksheet is about that, unless only --data is a workbook.
     on_sheet = dataclasses.replace(columns, encoding=sheet_encoding)
     if any(str(path).lower().endswith(".xlsx") for path in filled):
         columns = dataclasses.replace(columns, worksheet=None)
     sources = read_sources(data, columns)
     items = shuffled_items((r for records in sources.values() for r in records), seed)
+    terms = Terms(scale, read_rubric(rubric))
+    terms = terms_of_program(program, None, terms.rubric) if program else terms
+    terms = dataclasses.replace(terms, criterion=criterion, is_blind=len(sources) > 1)
     if program and (filled or files.as_path(out).suffix.lower() in SUFFIXES):
         raise UserError("A model as rater needs no sheet. Give it an --out that ends in .jsonl.")
     if files.as_path(out).suffix.lower() in SUFFIXES:
         if filled:
             raise UserError("With --sheet, --out gets the rated records. End its name in .jsonl.")
-        write_sheet(files.new_file(out, overwrite=overwrite), items, scale)
+        write_sheet(files.new_file(out, overwrite=overwrite), items, scale, terms.rubric)
         return Rated(str(out), len(items))
     if files.as_path(out).suffix.lower() not in (".jsonl", ".json", ".ndjson"):
         raise UserError(
@@ -108,39 +114,47 @@ def rate(
         )
 
     parts = {path: sources[name] for name, path in part_paths(out, sources).items()}
-    _refuse_repeats(paths, filled, list(parts))
-    resuming = not filled and not program and not overwrite and files.as_path(out).exists()
-    for path in (out, *parts):
-        files.new_file(path, overwrite=overwrite or resuming, inputs=inputs)
-    if any(record.ratings for item in items for record in item.records):
-        log.info(f"Some replies already have ratings. {out} will hold only this round's.")
-    everything, unreadable = [record for records in sources.values() for record in records], 0
+    outputs = {out: [record for records in sources.values() for record in records], **parts}
+    target, unreadable = files.as_path(out), 0
+    if any(record.feedback for record in outputs[out]):
+        log.info(f"Some replies already have ratings. {out} will hold only the new ones.")
+
+    def claim(may_replace: bool) -> None:
+        for path in outputs:
+            files.new_file(path, overwrite=may_replace, inputs=inputs)
+
     if filled:
-        answers = _from_sheets(filled, items, scale, on_sheet, rater)
-        _write(out, everything, answers)
+        claim(overwrite)
+        answers = _from_sheets(filled, items, scale, terms.rubric, on_sheet, rater)
+        _write(outputs, answers, terms)
     elif program:
         name = rater or name_of_program(program)
-        with ask_each(program, [item.records[0] for item in items], files.as_path(out)) as ratings:
+        asking = Asking(program, [item.records[0] for item in items], target)
+        claim(overwrite or asking.may_replace(list(outputs), name))
+        with asking.ratings(terms.scale) as ratings:
             given = zip(items, ratings, strict=True)
-            answers = {x.key: [Answer(r, name, by_model=True)] for x, r in given if r is not None}
-            _write(out, everything, answers)
+            answers = {x.key: [Answer(r, name)] for x, r in given if r is not None}
+            _write(outputs, answers, terms)
         unreadable = len(items) - len(answers)
     else:
-        for path in (out, *parts) if overwrite else ():
+        claim(overwrite or target.exists())
+        for path in outputs if overwrite else ():
             files.as_path(path).unlink(missing_ok=True)
-        answers = _from_terminal(files.as_path(out), items, scale, rater)
-    written = [path for path, records in parts.items() if _write(path, records, answers)]
-    return Rated(str(out), len(items), len(answers), tuple(written), unreadable)
+        earlier, terms = saved(target, items, terms)
+        remedy = f"Restore {out}, or move that file away."
+        refuse_losing(parts, _rows(outputs[out], earlier, terms), out, remedy)
+        interview(items, earlier, target, terms, rater)
+        answers, _ = saved(target, items, terms)
+        _write(parts, answers, terms)
+    written = tuple(path for path in parts if files.as_path(path).exists())
+    return Rated(str(out), len(items), len(answers), written, unreadable)
 
 
-def _refuse_repeats(*lists: Sequence[PathLike]) -> None:
+def _refuse_repeats(paths: Sequence[PathLike]) -> None:
     seen = set()
-    for path in (path for paths in lists for path in paths):
+    for path in paths:
         if (real := os.path.realpath(files.as_path(path))) in seen:
-            raise UserError(
-                f"{path} would be used twice. Give each --data and --sheet once, and give --out "
-                "a name of its own."
-            )
+            raise UserError(f"{path} would be used twice. Give each --data and --sheet once.")
         seen.add(real)
 
 
@@ -148,53 +162,33 @@ def _from_sheets(
     paths: list[PathLike],
     items: list[Item],
     scale: Scale,
+    rubric: str,
     columns: Columns,
     rater: str | None,
 ) -> Answers:
     answers: Answers = {}
-    for path in paths:
-        default = rater or (str(path) if len(paths) > 1 else None)
-        for key, answer in read_sheet(path, items, scale, columns):
-            answers.setdefault(key, []).append(answer._replace(rater=answer.rater or default))
+    for path, name in zip(paths, _sheet_names(paths), strict=True):
+        for key, answer in read_sheet(path, items, scale, rubric, columns):
+            answers.setdefault(key, []).append(answer._replace(rater=answer.rater or rater or name))
     if blank := len(items) - len(answers):
         log.warning(f"Left out {counted(blank, 'reply')} that no sheet gives a rating.")
     return answers
 
 
-def _from_terminal(out: files.Path, items: list[Item], scale: Scale, rater: str | None) -> Answers:
-    earlier = _saved(out, items, scale)
-    done = {key for key, answers in earlier.items() if rater in [a.rater for a in answers]}
-    if earlier and not (content := out.read_bytes()).endswith(b"\n"):  # As some editors leave it.
-        with files.replacing(out) as scratch:
-            scratch.write_bytes(content + b"\n")
-    log.info(
-        f"{counted(len(items) - len(done), 'reply')} to rate. Each answer is saved at once; "
-        "to resume, run the command again without --overwrite."
-    )
-    interview(items, done, out, scale, rater)
-    return _saved(out, items, scale)
+def _sheet_names(paths: list[PathLike]) -> list[str | None]:
+    """What tells several sheets' raters apart, without the folders that all of them lie in."""
+    whole = [os.path.abspath(files.as_path(path)) for path in paths]
+    return [os.path.relpath(x, os.path.commonpath(whole)) if whole[1:] else None for x in whole]
 
 
-def _saved(out: files.Path, items: list[Item], scale: Scale) -> Answers:
-    """The answers in `out`: each rater's last, for each item."""
-    if not out.exists() or not out.read_bytes().strip():
-        return {}
-    keys = {item.key for item in items}
-    given: dict[str, dict[str | None, float]] = {}
-    for record in read_records(out):
-        if (key := item_key(record)) not in keys or len(record.ratings) != 1:
-            raise UserError(
-                f"{record.place} is not an answer from this round, so the file cannot be resumed. "
-                "Choose another --out, or pass --overwrite."
-            )
-        scale.check(record.ratings, record.place)
-        given.setdefault(key, {})[next(iter(record.raters), None)] = record.ratings[0]
-    return {key: [Answer(r, name) for name, r in named.items()] for key, named in given.items()}
+def _rows(records: list[Record], answers: Answers, terms: Terms) -> list[dict[str, Any]]:
+    return [rated_row(r, answers[key], terms) for r in records if (key := item_key(r)) in answers]
 
 
-def _write(path: PathLike, records: list[Record], answers: Answers) -> bool:
-    """Writes those of `records` that were rated, if any were."""
-    rows = [rated_row(r, answers[key]) for r in records if (key := item_key(r)) in answers]
-    if rows:
-        write_records(path, rows)
-    return bool(rows)
+def _write(outputs: dict[Any, list[Record]], answers: Answers, terms: Terms) -> None:
+    """A file none of whose replies was rated is not left with another run's ratings."""
+    for path, records in outputs.items():
+        if rows := _rows(records, answers, terms):
+            write_records(path, rows)
+        else:
+            files.remove(files.as_path(path))

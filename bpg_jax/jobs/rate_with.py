@@ -7,11 +7,12 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_replies
-from bpg_jax.data.records import FEEDBACK_FIELDS
 from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.files import PathLike
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.options import overridden
-from bpg_jax.rating.programs import RatingFunction, ask_each, name_of_program
+from bpg_jax.rating.blind import Scale, read_rubric
+from bpg_jax.rating.programs import Asking, RatingFunction, name_of_program, terms_of_program
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +25,15 @@ class RatedByProgram(Written):
         return f"Wrote {counted(self.replies, 'model-labelled reply')} to {self.home}.{left}"
 
 
+@guarded
 def rate_with(
     function: RatingFunction,
     data: Data,
     out: PathLike | None = None,
     *,
     rater: str | None = None,
+    rubric: PathLike | None = None,
+    criterion: str | None = None,
     columns: Columns = Columns(),
     overwrite: bool = False,
     **flags: Any,
@@ -37,19 +41,20 @@ def rate_with(
     """The records of `data`, in order, each with `function(prompt, reply)` as its only rating.
 
     The reply is text. The prompt is as `data` has it: text, or a list of `{role, content}`. None or
-    NaN leaves a reply unrated. A `ModelRater` is such a function.
+    NaN leaves a reply unrated. A `ModelRater` is such a function. `rubric`, `criterion`, and a
+    scale given as `worst` and `best`, are recorded with the ratings.
     """
-    [columns] = overridden(flags, columns)
-    target, records = (
-        records_file(out, data, columns, overwrite=overwrite),
-        read_replies(data, columns),
-    )
-    marks = {"rater": rater or name_of_program(function), "labelled_by": "model"}
-    with ask_each(function, records, target) as ratings:
+    scale, columns = overridden(flags, Scale(), columns)
+    stated = scale if flags.keys() & vars(scale) else None
+    terms = terms_of_program(function, stated, read_rubric(rubric))
+    terms = dataclasses.replace(terms, criterion=criterion)
+    name, records = rater or name_of_program(function), read_replies(data, columns)
+    asking = Asking(function, records, records_file(out, data, columns, overwrite=True))
+    may_replace = overwrite or (out is not None and asking.may_replace([out], name))
+    target = records_file(out, data, columns, overwrite=may_replace)
+    with asking.ratings(terms.scale) as ratings:
         rows = [
-            {name: value for name, value in record.fields.items() if name not in FEEDBACK_FIELDS}
-            | {"rating": rating}
-            | marks
+            terms.row(record.fields, name, rating=rating)
             for record, rating in zip(records, ratings, strict=True)
         ]
         write_records(target, rows)

@@ -1,10 +1,10 @@
-"""A blind round: replies stripped of their source, shuffled, and joined to their ratings again."""
+"""Blind rating: replies stripped of their source, shuffled, and joined to their ratings again."""
 
 import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,12 +34,16 @@ class Scale(Options):
     def __str__(self) -> str:
         return f"from {self.worst:g} (worst) to {self.best:g} (best)"
 
+    @property
+    def name(self) -> str:
+        return f"{self.worst:.15g} to {self.best:.15g}"
+
     def check(self, ratings: Iterable[float], place: str) -> None:
         for rating in ratings:
             if rating not in self:
                 raise UserError(
                     f"{place}: the rating {rating:g} is not on the scale {self}. Correct "
-                    "it, or give this round's scale with --worst and --best."
+                    "it, or give the raters' scale with --worst and --best."
                 )
 
 
@@ -63,7 +67,33 @@ class Item(NamedTuple):
 class Answer(NamedTuple):
     rating: float
     rater: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Terms:
+    """What raters were asked, and how. Every answer is written with it."""
+
+    scale: Scale | None  # None for comparisons, and for a function that states none.
+    rubric: str = ""
+    criterion: str | None = None
     by_model: bool = False
+    is_blind: bool = False  # Several bots' replies were shuffled together.
+    wave: int = 1
+
+    def row(self, fields: Mapping[str, Any], rater: str | None, **said: Any) -> dict[str, Any]:
+        """A record as it came, token ids and log-probs included, with only this feedback."""
+        is_proposed = fields.keys() & set(FEEDBACK_FIELDS) == {"wave"}  # Made for a named wave.
+        labels = {
+            "rater": rater,
+            "scale": self.scale and self.scale.name,
+            "criterion": self.criterion,
+            "labelled_by": "model" if self.by_model else "person",
+            "wave": fields["wave"] if is_proposed else self.wave,
+            "rubric": self.rubric,
+            "blinded_by": "bpg" if self.is_blind else None,
+        }
+        kept = {name: value for name, value in fields.items() if name not in FEEDBACK_FIELDS}
+        return kept | said | {name: x for name, x in labels.items() if x not in (None, "")}
 
 
 def item_key(record: Record) -> str:
@@ -88,7 +118,7 @@ def _key(record: Record, prompt: Prompt, *more: object) -> str:
 
 
 def shuffled_items(records: Iterable[Record], seed: int) -> list[Item]:
-    """Prompts in random order, each with its replies together, so that half a round is of use."""
+    """Prompts in random order, each with its replies together, so that half a wave is of use."""
     prompts: dict[tuple[str | None, Prompt], dict[str, Item]] = {}
     for record in records:
         key, rivals = item_key(record), prompts.setdefault((record.conversation, record.prompt), {})
@@ -103,14 +133,12 @@ def shuffled_items(records: Iterable[Record], seed: int) -> list[Item]:
     return [item for group in groups for item in shuffled(group)]
 
 
-def rated_row(record: Record, answers: Sequence[Answer]) -> dict[str, Any]:
-    """The record as it came, token ids and log-probs included, with only this round's ratings."""
-    row = {name: value for name, value in record.fields.items() if name not in FEEDBACK_FIELDS}
-    row |= {"labelled_by": "model"} if any(answer.by_model for answer in answers) else {}
+def rated_row(record: Record, answers: Sequence[Answer], terms: Terms) -> dict[str, Any]:
     ratings, raters = [x.rating for x in answers], [x.rater for x in answers]
     if len(answers) == 1:
-        return row | {"rating": ratings[0]} | ({"rater": raters[0]} if raters[0] else {})
-    return row | {"ratings": ratings} | ({"raters": raters} if any(raters) else {})
+        return terms.row(record.fields, raters[0], rating=ratings[0])
+    named = {"raters": raters} if any(raters) else {}
+    return terms.row(record.fields, None, ratings=ratings, **named)
 
 
 def transcript(prompt: Prompt) -> str:
@@ -122,11 +150,20 @@ def read_rubric(rubric: files.PathLike | None) -> str:
     """The text of a file, or the instructions themselves."""
     if not rubric:
         return ""
-    if os.path.isfile(rubric):
-        with open(rubric, "rb") as stream, as_text(stream, str(rubric), "utf-8-sig") as text:
-            return text.read().strip()
+    if os.path.isfile(path := os.path.expanduser(rubric)):
+        with open(path, "rb") as stream, as_text(stream, str(rubric), "utf-8-sig") as text:
+            return _tidied(text.read())
     if not isinstance(rubric, str) or (
         len(rubric.split()) == 1 and os.path.splitext(rubric)[1][1:]
     ):
         raise UserError(f"{rubric} does not exist. Give --rubric a text file, or the text itself.")
-    return rubric
+    return _tidied(rubric)
+
+
+def rubric_files(rubric: files.PathLike | None) -> list[files.PathLike]:
+    return [rubric] if rubric and os.path.isfile(os.path.expanduser(rubric)) else []
+
+
+def _tidied(text: str) -> str:
+    """An editor that changes only the line endings has not changed the rubric."""
+    return "\n".join(text.strip().splitlines())

@@ -1,20 +1,69 @@
 """Rating in the terminal. Each answer is on disk before the next question is asked."""
 
-import json
+import dataclasses
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from bpg_jax import files
 from bpg_jax.data.fields.numbers import folded, to_number
+from bpg_jax.data.notes import counted
+from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Message
-from bpg_jax.rating.blind import Answer, Item, Scale, rated_row, transcript
-from bpg_jax.terminal import printable, taking_ctrl_c
+from bpg_jax.data.writing import json_line
+from bpg_jax.errors import UserError
+from bpg_jax.rating.blind import Answer, Item, Scale, Terms, item_key, rated_row, transcript
+from bpg_jax.terminal import log, printable, taking_ctrl_c
+
+Answers = dict[str, list[Answer]]  # By item key.
+
+_START_ANEW = "Choose another --out, or pass --overwrite to erase it."
+
+
+def saved(out: files.Path, items: Sequence[Item], terms: Terms) -> tuple[Answers, Terms]:
+    """Each rater's last answer for each item, and the terms, completed from the file."""
+    if not out.exists() or not out.read_bytes().strip():
+        return {}, terms
+    keys, scale = {item.key for item in items}, terms.scale or Scale()
+    given: dict[str, dict[str | None, float]] = {}
+    for record in read_records(out):
+        if (key := item_key(record)) not in keys or [x.kind for x in record.feedback] != ["rating"]:
+            raise UserError(f"{record.place} is not an answer about these replies. {_START_ANEW}")
+        [answer] = record.feedback
+        if answer.by_model:
+            raise UserError(f"{record.place} was rated by a model. {_START_ANEW}")
+        if answer.scale:  # Files of earlier releases state neither their scale nor their rubric.
+            rubric = record.fields.get("rubric") or ""
+            criterion = terms.criterion or answer.criterion
+            terms = dataclasses.replace(terms, rubric=terms.rubric or rubric, criterion=criterion)
+            if answer.scale != scale.name:
+                raise UserError(
+                    f"{record.place} was rated on the scale {answer.scale}. To go on, give that "
+                    f"with --worst and --best. {_START_ANEW}"
+                )
+            if (rubric, answer.criterion) != (terms.rubric, terms.criterion):
+                raise UserError(
+                    f"{record.place} was rated under another rubric or criterion. {_START_ANEW}"
+                )
+        scale.check([answer.value], record.place)
+        given.setdefault(key, {})[answer.rater] = answer.value
+    return {key: [Answer(r, name) for name, r in x.items()] for key, x in given.items()}, terms
 
 
 def interview(
-    items: Sequence[Item], done: Collection[str], out: files.Path, scale: Scale, rater: str | None
+    items: Sequence[Item], earlier: Answers, out: files.Path, terms: Terms, rater: str | None
 ) -> None:
-    """Asks about the items whose keys are not `done`, until they or the rater's input run out."""
+    """Asks about the items that `rater` has not rated, until they or the input run out."""
+    names = {folded(x.rater or ""): x.rater for answers in earlier.values() for x in answers}
+    rater = names.get(folded(rater or ""), rater)  # "Ana" goes on from "ana".
+    done = {key for key, answers in earlier.items() if rater in [x.rater for x in answers]}
+    if earlier and not (content := out.read_bytes()).endswith(b"\n"):  # As some editors leave it.
+        with files.replacing(out) as scratch:
+            scratch.write_bytes(content + b"\n")
+    log.info(
+        f"{counted(len(items) - len(done), 'reply')} to rate. Each answer is saved at once; "
+        "to resume, run the command again without --overwrite."
+    )
+    _say(f"\nHow to rate:\n{terms.rubric}\n" if terms.rubric else "")
     previous = None
     for number, item in enumerate(items, 1):
         if item.key in done:
@@ -25,12 +74,12 @@ def interview(
         previous = item.prompt
         try:
             with taking_ctrl_c():
-                rating = _ask(scale)
+                rating = _ask(terms.scale or Scale())
         except (EOFError, KeyboardInterrupt):
             _say("\n")
             return
         if rating is not None:
-            _append(out, item, Answer(rating, rater))
+            _append(out, item, Answer(rating, rater), terms)
 
 
 def _say(text: str) -> None:
@@ -51,9 +100,10 @@ def _ask(scale: Scale) -> float | None:
         _say("That is not a number on the scale.\n")
 
 
-def _append(out: files.Path, item: Item, answer: Answer) -> None:
+def _append(out: files.Path, item: Item, answer: Answer, terms: Terms) -> None:
     """One write for all of the item's records, so that a kill cannot part them."""
-    lines = "".join(json.dumps(rated_row(record, [answer])) + "\n" for record in item.records)
+    lines = b"".join(json_line(rated_row(record, [answer], terms)) for record in item.records)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("ab") as stream:
-        stream.write(lines.encode())
+        stream.write(lines)
+    files.flush(out)

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -23,22 +24,34 @@ MAX_CELL = 32_000  # Excel's limit is 32,767 UTF-16 units.
 MAX_ROWS = 1_000_000
 
 _WIDTHS = {"item": 22, "prompt": 60, "reply": 60, "rating": 9, "scale": 26, "rater": 14}
+_WIDTHS["rubric"] = 60
+_TERMS = re.compile(r"(from \S+ \(worst\) to \S+ \(best\))(?:, rubric (\w{8}))?")
 # Wherever a spreadsheet might start a cell, whichever separator it takes the file to have.
 _FORMULA = re.compile(r'(^|[;\t\n])(?=[ "]*[-+=@－＋＝＠])')
 _XML_ESCAPE = re.compile(r"_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def write_sheet(path: files.Path, items: Sequence[Item], scale: Scale) -> None:
+def write_sheet(path: files.Path, items: Sequence[Item], scale: Scale, rubric: str) -> None:
     if len(items) > MAX_ROWS:
         raise UserError(f"A sheet holds {MAX_ROWS:,} replies at most. Split --data.")
-    rows = [list(_WIDTHS), *(_row(item, scale) for item in items)]
+    if len(rubric) > MAX_CELL // 2:
+        raise UserError(f"A sheet holds a rubric of {MAX_CELL // 2:,} characters. Shorten it.")
+    # Every row names its terms, since any row may be deleted.
+    terms = f"{scale}, rubric {_mark(rubric)}" if rubric else str(scale)
+    rows = [list(_WIDTHS), *(_row(item, terms) for item in items)]
+    rows[1][-1] = _visible(rubric)
+    rows = rows if rubric else [row[:-1] for row in rows]
     suffix = path.suffix.lower()
     content = _workbook(rows, scale) if suffix == ".xlsx" else _delimited(rows, suffix)
     with files.replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def _row(item: Item, scale: Scale) -> list[str]:
+def _mark(rubric: str) -> str:
+    return hashlib.blake2b(rubric.encode(errors="replace"), digest_size=4).hexdigest()
+
+
+def _row(item: Item, terms: str) -> list[str]:
     prompt, reply = _visible(transcript(item.prompt)), _visible(item.shown)
     if len(reply.encode("utf-16")) // 2 > MAX_CELL:
         raise UserError(
@@ -47,7 +60,7 @@ def _row(item: Item, scale: Scale) -> list[str]:
         )
     if len(prompt) > MAX_CELL // 2:
         prompt = "…" + prompt[-MAX_CELL // 2 :]
-    return [item.key, prompt, reply, "", str(scale), ""]
+    return [item.key, prompt, reply, "", terms, "", ""]
 
 
 def _visible(text: str) -> str:
@@ -78,7 +91,7 @@ def _workbook(rows: list[list[str]], scale: Scale) -> bytes:
             cell.alignment = wrapped
             if text:  # Text now, and still text after someone edits the cell.
                 cell.data_type, cell.quotePrefix = "s", True
-    for cell, width in zip(sheet[1], _WIDTHS.values(), strict=True):
+    for cell, width in zip(sheet[1], _WIDTHS.values(), strict=False):
         cell.font = Font(bold=True)
         sheet.column_dimensions[cell.column_letter].width = width
     sheet.title, sheet.freeze_panes = "ratings", "A2"
@@ -98,7 +111,7 @@ def _workbook(rows: list[list[str]], scale: Scale) -> bytes:
 
 
 def read_sheet(
-    path: files.PathLike, items: Sequence[Item], scale: Scale, columns: Columns
+    path: files.PathLike, items: Sequence[Item], scale: Scale, rubric: str, columns: Columns
 ) -> Iterator[tuple[str, Answer]]:
     """Each rated row's item key and answer. Rows may have been sorted, removed or left blank.
 
@@ -129,10 +142,27 @@ def read_sheet(
                 f"{place} rates the same item as {first}. Remove one, or, if two people rated it, "
                 "name each in the `rater` column."
             )
+        _check_terms(f"{row.get('scale') or ''}", scale, rubric, place)
         scale.check([answer.rating], place)
         yield item.key, answer
     if not firsts:
         raise UserError(f"{path} has no ratings. Fill in its `rating` column, and save it.")
+
+
+def _check_terms(cell: str, scale: Scale, rubric: str, place: str) -> None:
+    """A sheet that names no rubric was filled in under instructions that were given elsewhere."""
+    if not (stated := _TERMS.fullmatch(cell.strip())):
+        return
+    if stated[1] != str(scale):
+        raise UserError(
+            f"{place} was rated {stated[1]}, not {scale}. Give that with --worst and --best or, "
+            "if the raters were told otherwise, clear the sheet's `scale` column."
+        )
+    if stated[2] and stated[2] != _mark(rubric):
+        raise UserError(
+            f"{place} was rated under {'another' if rubric else 'a'} rubric. Give the --rubric "
+            "that the sheet was written with, or fill in a new sheet."
+        )
 
 
 def _answers(

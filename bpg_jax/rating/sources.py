@@ -1,14 +1,20 @@
-"""Which model each reply of a round came from, so that `compare` can be given each one's share."""
+"""The replies to rate, by the bot that wrote them, and the files that their ratings go to."""
 
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, paths_of
-from bpg_jax.data.reading import merge_repeats, read_replies
+from bpg_jax.data.feedback import merge_repeats
+from bpg_jax.data.fields.numbers import to_name
+from bpg_jax.data.notes import counted
+from bpg_jax.data.reading import read_records, read_replies
 from bpg_jax.data.records import Record
+from bpg_jax.errors import UserError
+from bpg_jax.rating.blind import item_key
 
 _MOST_MODELS = 10  # A log that mixes more is not a comparison, and gets no file for each.
 
@@ -35,3 +41,26 @@ def part_paths(out: files.PathLike, names: Iterable[str]) -> dict[str, str]:
     """Where each source's share goes, if there are several."""
     paths = {name: f"{os.path.splitext(out)[0]}.{name}.jsonl" for name in names}
     return paths if len(paths) > 1 else {}
+
+
+def refuse_losing(
+    paths: Iterable[files.PathLike], rows: list[dict[str, Any]], source: files.PathLike, remedy: str
+) -> None:
+    """Files that are rewritten from `source` may hold no answer that is missing from its `rows`."""
+    known = _answers(read_records(rows) if rows else [])
+    for path in paths:
+        if not files.as_path(path).exists() or not files.as_path(path).read_bytes().strip():
+            continue
+        if missing := _answers(read_records(path)) - known:
+            raise UserError(
+                f"{path} holds {counted(len(missing), 'answer')} that {source} lacks, so it is "
+                f"left as it is. {remedy}"
+            )
+
+
+def _answers(records: Iterable[Record]) -> set[tuple[str, str | None]]:
+    return {
+        (item_key(record), to_name(rater))
+        for record in records
+        for rater in record.fields.get("raters") or [record.fields.get("rater")]
+    }

@@ -66,4 +66,4 @@ def task_on(page: str) -> str | None:
 
 
 def replies_on(page: str) -> list[str]:
-    return re.findall(r'<section class="reply">\s*<h2>[^<]*</h2>\s*<p [^>]*>([^<]*)</p>', page)
+    return re.findall(r'<section class="reply">\s*<h2>.*</h2>\s*<div [^>]*><p [^>]*>([^<]*)', page)

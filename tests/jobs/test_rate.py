@@ -15,6 +15,8 @@ from tests.evaluation.logs import (
     write_table,
 )
 
+LABELS = {"scale": "0 to 2", "labelled_by": "person", "wave": 1}
+
 
 def replies(model, texts):
     logged = {"model": model, "token_ids": [5, 1], "logprobs": [-0.1234567890123, -2.5]}
@@ -61,7 +63,8 @@ def test_a_sheet_comes_back_as_records_for_train_and_compare(bpg, data, sheet, o
     given = [row for path in data for row in read_lines(path)]
     assert status == 0
     assert read_lines(out) == [
-        r | {"rating": 2 if "bien" in r["completion"] else 0.5} for r in given
+        r | {"rating": 2 if "bien" in r["completion"] else 0.5, "blinded_by": "bpg"} | LABELS
+        for r in given
     ]
     result = bpg_jax.compare(*json.loads(printed)["parts"])
     assert (result.verdict, result.difference) == ("better", 1.5 * 7 / 8)
@@ -88,7 +91,7 @@ def test_hostile_text_stays_text_and_returns_unchanged(tmp_path, out, suffix):
         assert {"'=SUM(A1)", "'+1 or -1;' =2*3\n'@home\\r\n'- a list"} <= set(cells)
     fill_sheet(sheet, lambda row: 1)
     bpg_jax.rate(data, out, sheets=sheet)
-    assert read_lines(out) == [row | {"rating": 1} for row in rows]
+    assert read_lines(out) == [row | {"rating": 1} | LABELS for row in rows]  # One bot: not blind.
 
 
 def test_a_sheet_as_a_european_spreadsheet_saves_it(data, sheet, out):
@@ -106,7 +109,7 @@ def test_two_raters_sheets_give_two_ratings_a_reply(data, sheet, out, tmp_path):
     rows = [row | {"rating": 1, "rater": "second"} for row in read_table(sheet)]
     bpg_jax.rate(data, out, sheets=[sheet, write_table(tmp_path / "other.csv", rows)])
     first = read_rated(out)[0]
-    assert (first.ratings, first.raters) == ((0.5, 1), (str(sheet), "second"))
+    assert (first.ratings, first.raters) == ((0.5, 1), ("sheet.csv", "second"))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,10 @@ def test_two_raters_sheets_give_two_ratings_a_reply(data, sheet, out, tmp_path):
         (lambda rows: [rows[0] | {"rating": 22}], "row 2: the rating 22 is not on the scale"),
         (lambda rows: [rows[0] | {"item": "item-0"}], "row 2: the item 'item-0' is not among"),
         (lambda rows: [rows[0] | {"item": rows[1]["item"]}], "belongs to another item"),
+        (
+            lambda rows: [rows[0] | {"scale": "from 0 (worst) to 1 (best)"}],
+            "was rated from 0 .* to 1",
+        ),
         (lambda rows: [rows[0] | {"rating": ""}], "has no ratings"),
         (lambda rows: [dict(list(rows[0].items())[1:])], "has no 'item'.*Restore the header"),
     ],
@@ -161,6 +168,41 @@ def test_a_second_rater_adds_to_the_same_file(data, out, typing):
     assert {(r.ratings, r.raters) for r in read_rated(parts[0])} == {((0, 2), ("first", "second"))}
 
 
+def test_answers_in_the_terminal_belong_to_their_rubric_and_scale(data, out, typing, capsys):
+    typing("2\nq\n1\nq\n0\n")
+    bpg_jax.rate(data, out, rater="ana", rubric="Be kind.", criterion="tone")
+    for other, message in (({"rubric": "Be brief."}, "another rubric"), ({"best": 5}, "0 to 2")):
+        with pytest.raises(bpg_jax.UserError, match=message):
+            bpg_jax.rate(data, out, **other)
+    assert bpg_jax.rate(data, out, rater="Ana").rated == 2  # The rubric is remembered.
+    assert capsys.readouterr().err.count("Be kind.") == 2
+    labels = {(row["rater"], row["rubric"], row["criterion"]) for row in read_lines(out)}
+    assert labels == {("ana", "Be kind.", "tone")}
+    assert bpg_jax.rate(data, out, rubric="Be brief.", overwrite=True).rated == 1
+    assert {(row["rating"], row["rubric"]) for row in read_lines(out)} == {(0, "Be brief.")}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_sheet_shows_its_rubric_and_belongs_to_it(data, out, tmp_path, suffix):
+    bpg_jax.rate(data, sheet := tmp_path / f"sheet{suffix}", rubric="Be kind.\r\nAnd true.")
+    assert read_table(sheet)[0]["rubric"] == "Be kind.\nAnd true."
+    fill_sheet(sheet, lambda row: 1)
+    for rubric, message in ((None, "under a rubric"), ("Be brief.", "under another rubric")):
+        with pytest.raises(bpg_jax.UserError, match=message):
+            bpg_jax.rate(data, out, sheets=sheet, rubric=rubric)
+    bpg_jax.rate(data, out, sheets=sheet, rubric="Be kind.\nAnd true.")
+    assert {row["rubric"] for row in read_lines(out)} == {"Be kind.\nAnd true."}
+
+
+def test_an_emptied_file_does_not_empty_the_files_for_compare(data, out, typing):
+    typing("1\n" * 99)
+    parts = bpg_jax.rate(data, out).parts
+    out.write_text("")
+    with pytest.raises(bpg_jax.UserError, match="holds 8 answers that"):
+        bpg_jax.rate(data, out)
+    assert len(read_rated(parts[0])) == 8
+
+
 def test_the_terminal_shows_hostile_text_as_text(tmp_path, out, typing, capsys):
     rows = [{"prompt": text or "-", "completion": text} for text in HOSTILE]
     typing("1\n" * 99)
@@ -178,8 +220,8 @@ def test_no_other_work_is_overwritten(data, sheet, out, typing):
     for target, options, message in [
         (sheet, {}, "already exists"),
         (out, {"sheets": sheet}, "already exists"),
-        (out, {}, "not an answer from this round"),
-        (data[0], {"overwrite": True}, "used twice"),
+        (out, {}, "not an answer about these replies"),
+        (data[0], {"overwrite": True}, "replace an input"),
     ]:
         with pytest.raises(bpg_jax.UserError, match=message):
             bpg_jax.rate(data, target, **options)

@@ -10,6 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+_ADVICE = "If it is behind a proxy, the organiser must give that address as --public_url."
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -40,19 +41,28 @@ class Guard:
                 message["headers"] += [(k.encode(), v.encode()) for k, v in _HEADERS.items()]
             await send(message)
 
-        is_refused = scope["type"] == "http" and not self._allows(Headers(scope=scope))
-        app = PlainTextResponse("Forbidden.", 403) if is_refused else self._app
+        refusal = self._refusal(Headers(scope=scope)) if scope["type"] == "http" else None
+        app = PlainTextResponse(refusal, 403) if refusal else self._app
         await app(scope, receive, with_headers)
 
-    def _allows(self, headers: Headers) -> bool:
-        host, public = headers.get("host", ""), f"{self._public.scheme}://{self._public.netloc}"
-        if headers.get("origin") not in (
-            None,
-            f"http://{host}",
-            *[public] * bool(self._public.netloc),
+    def _refusal(self, headers: Headers) -> str | None:
+        host = headers.get("host", "")
+        # A proxy may or may not pass on the name that it was asked for.
+        sites = [f"http://{host}", f"https://{host}", self._public.geturl()]
+        if "origin" in headers and _origin(headers["origin"]) not in filter(
+            None, map(_origin, sites)
         ):
-            return False
+            return f"This request came from another site. {_ADVICE}"
         with contextlib.suppress(ValueError):
             name = urllib.parse.urlsplit(f"//{host}").hostname or ""
-            return name in self._names or ipaddress.ip_address(name) is not None
-        return False
+            if name in self._names or ipaddress.ip_address(name):
+                return None
+        return f"This page does not answer to that name. {_ADVICE}"
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    with contextlib.suppress(ValueError):
+        if (parts := urllib.parse.urlsplit(url)).hostname:
+            usual = 443 if parts.scheme == "https" else 80
+            return parts.scheme, parts.hostname, parts.port or usual
+    return None

@@ -1,6 +1,5 @@
-"""The pages, and what their forms do. Only the event loop's thread changes the round."""
+"""The pages, and what their forms do."""
 
-import asyncio
 import dataclasses
 import hashlib
 import urllib.parse
@@ -12,59 +11,63 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from bpg_jax.data.fields.numbers import to_number
+from bpg_jax.data.records import Message
+from bpg_jax.errors import UserError
 from bpg_jax.rating.blind import Scale
-from bpg_jax.rating.collecting import results
-from bpg_jax.rating.collecting.round import Round
-from bpg_jax.rating.collecting.store import ORGANISER
-from bpg_jax.terminal import printable
+from bpg_jax.rating.collecting import rendering, results
+from bpg_jax.rating.collecting.chat import Bot, Chats
+from bpg_jax.rating.collecting.desk import Desk
+from bpg_jax.rating.collecting.round import ORGANISER, Round
+from bpg_jax.rating.collecting.wave import Side
 
-MAX_REQUEST, MAX_TEXT, MAX_TURNS = 200_000, 10_000, 50  # Bytes, characters, and a chat's replies.
+MAX_TEXT = 100_000  # Characters.
+_MAX_REQUEST = 13 * MAX_TEXT  # Bytes. In a form, a character takes up to 12.
 _PACKAGE = "bpg_jax.rating.collecting"
 _WINS = {"a": 1.0, "tie": 0.5, "b": 0.0}
-
-Bot = Callable[[list[dict[str, str]]], dict[str, Any]]  # From messages to the record of a reply.
 
 
 @dataclasses.dataclass
 class Site:
     round: Round
-    scale: Scale
-    rubric: str
-    address: str
-    bot: Bot | None
-    verdict: Callable[[], list[str]]  # Lines for the organiser, once the round is complete.
+    bot: Bot | None = None
+    result: Callable[[], list[str]] = list  # Lines for the organiser, once no question is open.
 
     def __post_init__(self) -> None:
+        self._desk, self._scale = Desk(self.round), self.round.terms.scale or Scale()
+        self._chats = Chats(self.round, self.bot) if self.bot else None
         # Looked up by hash, so that the time taken says nothing about a secret.
         self._names = {_digest(secret): name for name, secret in self.round.secrets.items()}
-        self._thinking = asyncio.Lock()
         self._pages = jinja2.Environment(
             loader=jinja2.PackageLoader(_PACKAGE),
             autoescape=True,
             auto_reload=False,
             undefined=jinja2.StrictUndefined,
-            finalize=lambda x: printable(x.replace("\r\n", "\n")) if type(x) is str else x,
+            finalize=lambda x: rendering.visible(x) if type(x) is str else x,
             trim_blocks=True,
             lstrip_blocks=True,
         )
+        self._pages.filters |= {"markdown": rendering.markdown, "parts": rendering.parts_of}
 
     def link(self, name: str) -> str:
         page = "organise" if name == ORGANISER else "rate"
-        return f"{self.address}/{page}/{self.round.secrets[name]}"
+        return f"{self.round.address}/{page}/{self.round.secrets[name]}"
 
     def app(self) -> Starlette:
-        return Starlette(
+        app = Starlette(
             routes=[
-                Route("/organise/{secret}", self._organise),
+                Route("/organise/{secret}", self._organise, methods=["GET", "POST"]),
                 Route("/rate/{secret}", self._rate, methods=["GET", "POST"]),
                 Mount("/static", StaticFiles(packages=[(_PACKAGE, "static")])),
-            ]
+            ],
+            exception_handlers={404: self._dead_link, UserError: self._refusal},
         )
+        app.router.redirect_slashes = False  # It would redirect past a proxy.
+        return app
 
     def _name(self, request: Request, *, is_organiser: bool) -> str:
         name = self._names.get(_digest(request.path_params["secret"]))
@@ -72,105 +75,122 @@ class Site:
             raise HTTPException(404)
         return name
 
+    async def _dead_link(self, request: Request, _: Exception) -> Response:
+        if request.method == "POST":
+            return PlainTextResponse("This link no longer works. Ask for a new one.", 404)
+        return self._page("dead", 404, root="../" * (request.url.path.count("/") - 1))
+
+    async def _refusal(self, _: Request, error: Exception) -> Response:
+        return PlainTextResponse(str(error), 400)
+
     async def _organise(self, request: Request) -> Response:
         self._name(request, is_organiser=True)
-        current = self.round
-        reports = await run_in_threadpool(results.rater_reports, current, current.answers())
-        return self._page(
-            "organiser",
-            raters=[results.standing(current, x, reports.get(x)) for x in current.raters],
-            needed=sum(len(task.raters) for task in current.tasks.values()),
-            left=current.left,
-            verdict=[] if current.left else await run_in_threadpool(self.verdict),
-            link=self.link,
-        )
+        if request.method != "POST":
+            return await run_in_threadpool(self._organiser_page)
+        form = await _form(request)
+        if "close" in form:
+            self.round.close()
+        else:
+            self.round.put_aside(form.get("aside") or form.get("back", ""), "aside" in form)
+        return RedirectResponse("?", 303)
 
     async def _rate(self, request: Request) -> Response:
         rater, view = self._name(request, is_organiser=False), request.query_params.get("view")
-        view = (
-            "chat"
-            if self.bot and (view == "chat" or not self.round.tasks)
-            else "more"
-            if view == "more"
-            else ""
-        )
+        if self._chats and (view == "chat" or not self._has_questions):
+            view = "chat"
+        elif view != "more":
+            view = ""
         if request.method != "POST":
-            return (
-                self._chat_page(rater) if view == "chat" else self._task_page(rater, view == "more")
-            )
+            with self.round.lock:
+                name, values = self._view(rater, view)
+            return await run_in_threadpool(self._page, name, rater=rater, view=view, **values)
         form = await _form(request)
         if "undo" in form:
             self.round.undo(rater, form["undo"])
-        elif "message" in form and view == "chat":
-            await self._say(rater, form)
+            self._desk.return_to(rater, form["undo"])
+        elif "message" in form and self._chats:
+            after, is_fresh = form.get("after", ""), bool(form.get("fresh"))
+            await self._chats.say(rater, form["message"], after, is_fresh=is_fresh)
         else:
-            self._answer(rater, form)
+            key = form.get("task", "")
+            value = self._value(rater, key, form.get("answer", ""))
+            self.round.answer(rater, key, value, form.get("correction", ""))
         return RedirectResponse(f"?view={view}", 303)
 
-    def _answer(self, rater: str, form: dict[str, str]) -> None:
-        key, given, current = form.get("task", ""), form.get("answer", ""), self.round
-        task = current.tasks.get(key)
-        if not task and key not in (turn["sample_id"] for turn in current.turns[rater]):
-            raise HTTPException(400, "That is not a question of this round. Reload the page.")
-        is_pair = task is not None and len(task.items) == 2
-        value = _WINS.get(given) if is_pair else to_number(given[:20], decimal_comma=True)
-        if given != "skip" and (value is None or not (is_pair or value in self.scale)):
-            raise HTTPException(400, f"Give a rating {self.scale}.")
-        if is_pair and value is not None and current.is_swapped(rater, key):
-            value = 1 - value
-        current.answer(rater, key, value, form.get("correction", ""))
+    def _value(self, rater: str, key: str, answer: str) -> float | None:
+        wave, turns = self.round.wave_of(key), self.round.turns[rater]
+        if not wave and key not in (turn["record"]["sample_id"] for turn in turns):
+            raise UserError("That is not a question of this round. Reload the page.")
+        if answer == "skip":
+            return None
+        if wave and len((question := wave.questions[key]).sides) == 2:
+            if answer not in _WINS:
+                raise UserError("Choose A, B or a tie.")
+            return 1 - _WINS[answer] if question.is_swapped(rater) else _WINS[answer]
+        value = to_number(answer[:20], decimal_comma=True)
+        if value is None or value not in self._scale:
+            raise UserError(f"Give a rating {self._scale}.")
+        return value
 
-    async def _say(self, rater: str, form: dict[str, str]) -> None:
-        async with self._thinking:
-            turns = self.round.turns[rater]
-            if not form["message"] or form.get("after") != str(len(turns)) or self.bot is None:
-                return  # It was sent twice.
-            history = [] if form.get("fresh") else _history(turns)
-            name = turns[-1]["conversation_id"] if history else None
-            record = await run_in_threadpool(
-                self.bot, [*history, {"role": "user", "content": form["message"]}]
-            )
-            self.round.add_turn(rater, record | {"conversation_id": name or record["sample_id"]})
+    @property
+    def _has_questions(self) -> bool:
+        return any(wave.questions for wave in self.round.waves)
 
-    def _task_page(self, rater: str, others_too: bool) -> Response:
-        current = self.round
-        waiting = current.waiting(rater, others_too=others_too)
-        sides = current.sides(waiting[0]) if waiting else []
-        return self._page(
-            "task" if waiting else "done",
-            rater=rater,
-            view="more" * others_too,
-            task=waiting[0] if waiting else None,
-            sides=sides[::-1] if waiting and current.is_swapped(rater, waiting[0]) else sides,
-            done=current.done_by(rater),
-            left=len(waiting),
-            others=0 if waiting else len(current.waiting(rater, others_too=True)),
-            last=next((x for x in reversed(current.by_rater[rater]) if x in current.tasks), None),
-        )
-
-    def _chat_page(self, rater: str) -> Response:
-        turns = self.round.turns[rater]
-        key = turns[-1]["sample_id"] if turns else None
-        is_rated = key in self.round.by_rater[rater]
-        return self._page(
-            "chat",
-            rater=rater,
-            view="chat",
-            messages=_history(turns, most=MAX_TURNS + 1),
-            is_cut=bool(turns) and turns[-1]["finish_reason"] != "stop",
-            task=None if is_rated else key,
-            last=key if is_rated else None,
-            after=len(turns),
-        )
-
-    def _page(self, name: str, **values: Any) -> Response:
-        shared = {"rubric": self.rubric, "scale": self.scale, "buttons": _buttons(self.scale)}
-        shared |= {
-            "can_chat": bool(self.bot),
-            "has_tasks": bool(self.round.tasks),
-            "most": MAX_TEXT,
+    def _view(self, rater: str, view: str) -> tuple[str, dict[str, Any]]:
+        """The page that the rater should see now, and its values."""
+        current, desk = self.round, self._desk
+        is_stopped = not current.can_change(rater, "")
+        if view == "chat" and self._chats and not is_stopped:
+            return "chat", self._chat_view(rater, self._chats)
+        question = desk.show(rater, is_helping=view == "more")
+        own = [key for key in current.by_rater[rater] if current.wave_of(key)]
+        others = desk.to_help_with(rater) if view == "more" or not question else 0
+        values = {
+            "done": len(own),
+            "left": desk.waiting(rater) + others * bool(question),
+            "last": own[-1] if own and current.can_change(rater, own[-1]) else None,
         }
-        return HTMLResponse(self._pages.get_template(f"{name}.html.jinja").render(shared | values))
+        if not question:
+            return "done", values | {"others": others, "is_aside": rater in current.set_aside}
+        sides = question.sides[::-1] if question.is_swapped(rater) else question.sides
+        return "task", values | self._asked(rater, question.key, question.prompt, sides)
+
+    def _chat_view(self, rater: str, chats: Chats) -> dict[str, Any]:
+        turns, said = self.round.turns[rater], [Message(**x) for x in chats.history(rater)]
+        record = turns[-1]["record"] if turns else {}
+        key, note = record.get("sample_id"), turns[-1]["note"] if turns else ""
+        values = {"after": len(turns), "is_full": chats.is_full(rater), "note": note, "last": None}
+        if key is None or key in self.round.by_rater[rater]:
+            return values | {"task": None, "prompt": said, "last": key}
+        side = Side(key, said[-1], record["finish_reason"] != "stop")
+        return values | self._asked(rater, key, said[:-1], [side])
+
+    def _asked(self, rater: str, key: str, prompt: Any, sides: Any) -> dict[str, Any]:
+        undone = self.round.undone[rater].get(key)
+        typed = undone.correction if undone else ""
+        return {"task": key, "prompt": prompt, "sides": sides, "correction": typed}
+
+    def _organiser_page(self) -> Response:
+        raters = results.standings(self.round)
+        left = sum(rater.left for rater in raters)
+        done = sum(rater.answered for rater in raters if not rater.is_aside)
+        result = [] if left else self.result()
+        return self._page(
+            "organiser", raters=raters, done=done, left=left, result=result, link=self.link
+        )
+
+    def _page(self, name: str, status: int = 200, **values: Any) -> Response:
+        shared = {
+            "root": "../",
+            "rubric": self.round.terms.rubric,
+            "scale": self._scale,
+            "buttons": _buttons(self._scale),
+            "can_chat": bool(self.bot) and not self.round.is_closed,
+            "has_questions": self._has_questions,
+            "is_closed": self.round.is_closed,
+        }
+        page = self._pages.get_template(f"{name}.html.jinja").render(shared | values)
+        return HTMLResponse(page, status)
 
 
 def _digest(secret: str) -> bytes:
@@ -178,29 +198,22 @@ def _digest(secret: str) -> bytes:
 
 
 async def _form(request: Request) -> dict[str, str]:
+    """Text stays as it was typed. A form may send its line ends as CRLF."""
+    too_long = HTTPException(413, f"Not saved: a text may have {MAX_TEXT:,} characters.")
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_REQUEST:
-            raise HTTPException(413, "That is too long.")
+        if len(body) > _MAX_REQUEST:
+            raise too_long
     fields = urllib.parse.parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
-    form = {name: value.replace("\r\n", "\n").strip() for name, value in fields}
+    form = {name: value.replace("\r\n", "\n") for name, value in fields}
     if any(len(value) > MAX_TEXT for value in form.values()):
-        raise HTTPException(413, f"A text may have {MAX_TEXT:,} characters.")
+        raise too_long
     return form
 
 
-def _history(turns: list[dict[str, Any]], most: int = MAX_TURNS) -> list[dict[str, str]]:
-    """The latest conversation or, once that has `most` replies, none."""
-    messages = [*turns[-1]["prompt"], *turns[-1]["completion"]] if turns else []
-    messages = [message for message in messages if message["role"] != "system"]
-    return messages if len(messages) < 2 * most else []
-
-
-def _buttons(scale: Scale) -> list[tuple[int, str]]:
-    """Each rating with its key, or none if the scale is too fine for buttons."""
+def _buttons(scale: Scale) -> list[int]:
+    """The ratings, or none if the scale is too fine for buttons."""
     low, high = int(scale.worst), int(scale.best)
-    if (low, high) != (scale.worst, scale.best) or high - low > 10:
-        return []
-    keys = "0123456789x"[low:] if low >= 0 and high <= 10 else "1234567890x"
-    return list(zip(range(low, high + 1), keys, strict=False))
+    is_whole = (low, high) == (scale.worst, scale.best)
+    return list(range(low, high + 1)) if is_whole and high - low <= 10 else []

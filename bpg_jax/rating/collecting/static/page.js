@@ -1,63 +1,163 @@
-// The forms work without this. It adds keys, and sends an answer again until the server has it.
-"use strict";
+// The forms work without this. It sends an answer until the server has it, keeps what is typed,
+// and lets through only a deliberate answer to a question that has been on screen.
+import { forgetKeys, listenToKeys } from "./keys.js";
 
-const problem = document.getElementById("problem");
-let busy = false;
+const SETTLE = 500; // Milliseconds in which a press is taken to be meant for the page before.
+const POLL = 2000;
+const $ = (selector) => document.querySelector(selector);
+const sleep = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 
-function complain(text) {
-  problem.textContent = text;
-  problem.hidden = !text;
-}
+let isSending = false;
+let settling = null;
+let unseen = [];
 
-async function post(body) {
-  for (let wait = 250; ; wait = Math.min(2 * wait, 4000)) {
-    try {
-      const response = await fetch(location.href, { method: "POST", body });
-      if (response.status < 500) return { ok: response.ok, text: await response.text() };
-    } catch {
-      // The server is away. Sending twice counts once.
-    }
-    complain("Not saved yet. Trying again…");
-    await new Promise((resume) => setTimeout(resume, wait));
+const isReady = () => !isSending && !settling;
+
+function markReadiness() {
+  for (const button of document.querySelectorAll("#answer button, nav button")) {
+    button.ariaDisabled = String(!isReady());
   }
 }
 
-function show(html) {
-  const main = new DOMParser().parseFromString(html, "text/html").querySelector("main");
-  const [before, after] = [document, main].map((root) => root.querySelector("#rubric"));
+function settle() {
+  clearTimeout(settling);
+  settling = setTimeout(() => {
+    settling = null;
+    markReadiness();
+  }, SETTLE);
+  markReadiness();
+}
+
+function complain(text) {
+  $("#problem").textContent = text;
+  $("#problem").hidden = !text;
+}
+
+// What is typed outlives a reload, an undo and an outage. A browser may refuse to store it.
+function drafts(action, box, ...value) {
+  try {
+    return localStorage[action](`${location.pathname} ${box.dataset.draft}`, ...value);
+  } catch {
+    return null;
+  }
+}
+
+function noteWhatIsSeen() {
+  const [top, bottom] = [$("#question")?.offsetHeight ?? 0, $(".bar")?.getBoundingClientRect().top];
+  unseen = unseen.filter((reply) => {
+    const box = reply.getBoundingClientRect();
+    return Math.min(box.bottom, bottom) - Math.max(box.top, top) < 50;
+  });
+}
+
+function scrollTo(element, block) {
+  element.style.scrollMarginTop = `${($("#question")?.offsetHeight ?? 0) + 8}px`;
+  element.style.scrollMarginBottom = `${($(".bar")?.offsetHeight ?? 0) + 8}px`;
+  element.scrollIntoView({ block });
+  noteWhatIsSeen();
+}
+
+function prepare() {
+  const box = $("[data-draft]");
+  if (box) box.value = drafts("getItem", box) ?? box.value;
+  ($("[autofocus]") ?? $("main")).focus({ preventScroll: true });
+  window.scrollTo(0, $("#say") ? document.body.scrollHeight : 0);
+  unseen = [...document.querySelectorAll(".reply")];
+  if (unseen.length) scrollTo($(".replies"), "nearest");
+}
+
+function show(page) {
+  const [before, after] = [document, page].map((root) => root.querySelector("#rubric"));
   if (before && after) after.open = before.open;
-  document.querySelector("main").replaceWith(main);
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
-  window.scrollTo(0, 0);
-  (main.querySelector(".replies") ?? main.querySelector(".answer"))?.scrollIntoView({ block: "nearest" });
+  document.title = page.title;
+  $("main").replaceWith(page.querySelector("main"));
+  forgetKeys();
+  prepare();
+  settle();
+}
+
+// A page, the server's refusal, or nothing if it is away. A proxy's own pages count as away.
+async function ask(options) {
+  try {
+    const response = await fetch(location.href, options);
+    const text = await response.text();
+    const page = new DOMParser().parseFromString(text, "text/html");
+    if (page.querySelector("#rating-page")) return { page };
+    if (response.status === 413) return { refusal: /^Not saved/.test(text) ? text : "Not saved: too long." };
+    const isOurs = response.headers.get("content-type")?.startsWith("text/plain");
+    if (isOurs && response.status >= 400 && response.status < 500) return { refusal: text };
+  } catch {
+    // It is asked again.
+  }
+  return {};
+}
+
+async function send(body, box) {
+  for (let wait = 250; ; wait = Math.min(2 * wait, 4000)) {
+    const { page, refusal } = await ask({ method: "POST", body }); // Sent twice, it counts once.
+    if (page && box) drafts("removeItem", box);
+    complain(page ? "" : (refusal ?? "Not saved yet. Trying again…"));
+    if (page || refusal) return page;
+    await sleep(wait);
+  }
+}
+
+function showWorking(message) {
+  $("#sent").hidden = $("#working").hidden = message === null;
+  $("#sent p").textContent = message;
+  window.scrollTo(0, document.body.scrollHeight);
 }
 
 document.addEventListener("submit", async (event) => {
   event.preventDefault();
-  if (busy) return;
-  const body = new URLSearchParams(new FormData(event.target));
-  if (event.submitter?.name) body.set(event.submitter.name, event.submitter.value);
-  busy = true;
-  document.body.ariaBusy = "true";
-  const answer = await post(body);
-  complain(answer.ok ? "" : answer.text);
-  if (answer.ok) show(answer.text);
-  busy = false;
-  document.body.ariaBusy = "false";
+  const { target: form, submitter } = event;
+  if (isSending) return;
+  if (settling && form.id !== "say") return settle();
+  noteWhatIsSeen();
+  if (form.id === "answer" && submitter?.value !== "skip" && unseen.length) {
+    complain("There is another reply to read before you answer.");
+    scrollTo(unseen[0], "start");
+    return settle();
+  }
+  const body = new URLSearchParams(new FormData(form));
+  if (submitter?.name) body.set(submitter.name, submitter.value);
+  const box = $("[data-draft]");
+  isSending = true;
+  markReadiness();
+  if (box) box.readOnly = true;
+  if (form.id === "say") showWorking(box.value);
+  const page = await send(body, box?.form === form ? box : null);
+  isSending = false;
+  if (page) return show(page);
+  if (box) box.readOnly = false;
+  if (form.id === "say") showWorking(null);
+  markReadiness();
 });
 
-document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
-  if (event.target.matches("textarea, input")) {
-    if (event.key === "Escape") event.target.blur();
-    return;
-  }
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const target = [...document.querySelectorAll("[data-key]")].find((element) =>
-    element.dataset.key.split(" ").includes(key),
-  );
-  if (!target) return;
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("main a[href]");
+  if (!link) return;
   event.preventDefault();
-  if (target.matches("textarea, input")) target.focus();
-  else target.click();
+  if (isSending) return;
+  history.replaceState(null, "", link.href);
+  const { page } = await ask();
+  complain(page ? "" : "The server is away. Try again in a moment.");
+  if (page) show(page);
 });
+
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.draft) drafts("setItem", target, target.value);
+});
+document.addEventListener("scroll", noteWhatIsSeen, { passive: true });
+listenToKeys(isReady);
+prepare();
+
+// A page with nothing to rate moves on by itself.
+for (;;) {
+  await sleep(POLL);
+  const waiting = $("[data-waits]");
+  if (!waiting || isSending) continue;
+  const { page } = await ask();
+  const isNew = page && page.querySelector("main").textContent !== $("main").textContent;
+  if (isNew && waiting.isConnected && !isSending) show(page);
+}
