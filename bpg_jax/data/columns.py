@@ -16,9 +16,7 @@ class Columns(Options):
     rating_column: str = option(
         "rating", "The column or field that holds the rating. A.B is the field B inside A."
     )
-    rater_column: str = option(
-        "rater", "The column or field that names the rater. WorkerId and _worker_id need no flag."
-    )
+    rater_column: str = option("rater", "The column or field that names the rater.")
     conversation_column: str = option(
         "conversation_id", "The column or field that names the conversation."
     )
@@ -28,6 +26,25 @@ class Columns(Options):
     system: str | None = option(None, "A system message, for every prompt that has none.")
     model_column: str | None = option(
         None, "The column or field that names the bot that replied. By default `model`."
+    )
+    context_column: str | None = option(
+        None,
+        "The column or field of retrieved text that the bot saw with the prompt. By default "
+        "`context` or the like. Empty: there is none.",
+    )
+    turn_column: str | None = option(
+        None,
+        "The column or field that numbers a conversation's rows, from which each reply's history "
+        "is rebuilt. By default `turn` or the like. Empty: each row stands alone.",
+    )
+    criterion_column: str | None = option(
+        None, "The column or field that says what a rating is of. By default `criterion`."
+    )
+    scale_column: str | None = option(
+        None, "The column or field that gives a rating's scale. By default `scale`."
+    )
+    rating_scale: str | None = option(
+        None, "The scale of ratings that state none: '1 to 5', or 'a.csv=1 to 5,b.csv=0 to 1'."
     )
     records_key: str | None = option(
         None, "The key under which a JSON file lists its records. A.B is the key B inside A."
@@ -45,13 +62,15 @@ class Columns(Options):
     requests_file: str | None = option(
         None, "The OpenAI or vLLM requests, if --data holds only their responses."
     )
-    id_column: str = option(
-        "id",
-        "The column or field by which ratings are joined to replies. sample_id, response_id, "
-        "custom_id and request_id need no flag.",
+    id_column: str | None = option(
+        None,
+        "The columns or fields by which ratings are joined to replies, with commas between. By "
+        "default the most telling id, or the conversation and the turn.",
     )
     worksheet: str | None = option(None, "The sheet of an xlsx file, if several hold the columns.")
-    encoding: str = option("utf-8-sig", "The encoding of text files, such as cp1252 or utf-16.")
+    encoding: str | None = option(
+        None, "The encoding of text files, such as cp1252. By default it is detected."
+    )
 
     @property
     def joined_files(self) -> list[str]:

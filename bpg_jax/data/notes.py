@@ -2,6 +2,8 @@
 
 import collections
 
+_MOST_NAMED = 20
+
 
 class Notes:
     """Counts rows by what happened to them, and remembers where it first did."""
@@ -10,12 +12,19 @@ class Notes:
         self.skipped: collections.Counter[str] = collections.Counter()
         self._changed: collections.Counter[str] = collections.Counter()
         self._first: dict[str, str] = {}
-        self._remarks: dict[str, None] = {}
+        self._places: dict[str, list[str]] = {}
+        self.remarks: dict[str, None] = {}
 
     def skip(self, reason: str, place: str, rows: int = 1) -> None:
         """`reason` completes "Skipped 3 rows ..."."""
         self.skipped[reason] += rows
         self._first.setdefault(reason, place)
+
+    def damaged(self, reason: str, place: str) -> None:
+        """As `skip`, for rows that someone can mend, and so must find."""
+        self.skip(reason, place)
+        if len(places := self._places.setdefault(reason, [])) < _MOST_NAMED:
+            places.append(place)
 
     def change(self, what: str, place: str) -> None:
         """`what` completes "In 3 rows, ..."."""
@@ -28,15 +37,20 @@ class Notes:
 
     def remark(self, sentence: str) -> None:
         """About a whole file or column."""
-        self._remarks[sentence] = None
+        self.remarks[sentence] = None
 
     def warnings(self) -> list[str]:
         tallies = [
-            f"{form.format(counted(count, 'row'), text)} (first: {self._first[text]})."
+            f"{form.format(counted(count, 'row'), text)} ({self._where(text, count)})."
             for form, tally in (("Skipped {} {}", self.skipped), ("In {}, {}", self._changed))
             for text, count in tally.items()
         ]
-        return [*tallies, *self._remarks]
+        return [*tallies, *self.remarks]
+
+    def _where(self, text: str, count: int) -> str:
+        places = self._places.get(text)
+        more = "; ..." * (count > _MOST_NAMED)
+        return "; ".join(places) + more if places else f"first: {self._first[text]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,20 +6,33 @@ from typing import Literal
 
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, name_of
+from bpg_jax.data.containers.text import Row
 from bpg_jax.data.feedback import merge_repeats, rated_replies, with_corrections
 from bpg_jax.data.fields.joining import UNMATCHED
-from bpg_jax.data.fields.layout import ID_NAMES
+from bpg_jax.data.fields.missing import guess, missing
+from bpg_jax.data.fields.names import RATED
 from bpg_jax.data.fields.rows import OTHER_LABELS, to_record
 from bpg_jax.data.formats.adapter import as_turns
 from bpg_jax.data.notes import Notes
 from bpg_jax.data.records import Message, Record
 from bpg_jax.data.source import Source
-from bpg_jax.data.usage import Scales, Usage
+from bpg_jax.data.usage import Usage
 from bpg_jax.errors import UserError
 from bpg_jax.terminal import log
 
 Need = Literal["anything", "prompts", "replies", "ratings", "feedback"]
 _ONLY_WHOLE = "with a rating only of the whole conversation"
+_DAMAGED = (
+    "where a spreadsheet took a text that began with -, + or = for a formula, and left an error "
+    "such as #NAME? in its place. Restore the text from the original"
+)
+_FORMULA_ERRORS = frozenset(
+    (
+        *("#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#NULL!", "#NUM!", "#SPILL!", "#ERROR!"),
+        *("#NOM?", "#¿NOMBRE?", "#NOME?", "#NAAM?", "#NAZWA?", "#ИМЯ?", "#WERT!", "#VALEUR!"),
+        *("Err:501", "Err:508", "Err:509", "Err:510"),
+    )
+)
 
 
 def iter_records(data: Data, columns: Columns = Columns()) -> Iterator[Record]:
@@ -64,48 +77,64 @@ def scan(
 ) -> Iterator[Record]:
     """Streams the records that have what is needed, and tallies the rest in `notes`."""
     source = Source(data, columns, notes, wants_prompts=need == "prompts")
-    layout, needs_reply, usage = (
-        source.layout,
-        need in ("replies", "ratings", "feedback"),
-        usage or Usage(),
-    )
-    kept, unrated, scales = 0, 0, Scales()
+    context, usage = source.context, usage or Usage()
+    needs_reply, needs_rating = need not in ("anything", "prompts"), need in ("ratings", "feedback")
+    kept, unrated = 0, 0
     for place, row in source.rows():
-        for name in ("prompt", "completion") if needs_reply else ("prompt",):
-            if name not in row:
-                raise UserError(f"{place} {layout.missing(name, row if kept else source.header)}")
-        if row["prompt"] is None:
-            raise UserError(f"{place}: the prompt is empty. Fill it in, or remove the row.")
+        if "prompt" not in row or (needs_reply and "completion" not in row):
+            raise UserError(f"{place} {_lacks(row, source, need)}")
         try:
-            record = to_record(row, place, source.parse_rating, notes)
+            if row["prompt"] is None:
+                raise UserError("the prompt is empty. Fill it in, or remove the row.")
+            record = to_record(row, place, context.scores.parse, notes)
         except UserError as error:
-            raise UserError(f"{place}: {error}") from None
+            raise context.explain(place, error) from None
         if columns.system:
             record = _with_system(record, columns.system, notes)
         usage.add(record)
-        if needs_reply and record.completion is None:
+        if _is_damaged(record):
+            notes.damaged(_DAMAGED, place)
+        elif needs_reply and record.completion is None:
             notes.skip("with no reply", place)
-        elif need in ("ratings", "feedback") and not _is_rated(record, need):
-            notes.skip(
-                _ONLY_WHOLE if record.conversation_rating is not None else "with no rating", place
-            )
+        elif needs_rating and not _is_rated(record, need):
+            is_whole = record.conversation_rating is not None
+            notes.skip(_ONLY_WHOLE if is_whole else "with no rating", place)
             unrated += 1
         else:
             kept += 1
-            scales.add(source.name, record.ratings)
+            if source.scales.are_several and not source.apart:
+                source.scales.add(source.name, record.feedback)
             yield record
-    criteria = (
-        [name.partition(".")[0] for name in source.criteria.weights] if source.criteria else []
-    )
-    usage.finish(source.header, notes, also_read=[*ID_NAMES * source.joined, *criteria])
-    scales.finish(notes)
-    for name in layout.named if source.header else ():
-        if name not in layout.found and (needs_reply or name not in ("completion", "rating")):
-            raise UserError(f"{name_of(data)} {layout.missing(name, source.header)}")
-    if need in ("ratings", "feedback") and (other := notes.first(OTHER_LABELS)) and kept:
+    usage.finish(source, notes)
+    context.scores.finish(is_strict=needs_rating)
+    if needs_rating or usage.is_audit:
+        source.scales.finish()
+    layout, optional = source.layout, () if needs_reply else ("completion", "rating")
+    unfound = [name for name in layout.named if name not in (*layout.found, *optional)]
+    if unfound and source.naming.header:
+        raise UserError(f"{name_of(data)} {missing(unfound, source.naming.example, layout)}")
+    if needs_rating and (other := notes.first(OTHER_LABELS)) and kept:
         raise UserError(f"{other}: {OTHER_LABELS}. Other rows' 0 and 1 may be on its scale.")
     if not kept:
         raise UserError(_why_empty(name_of(data), source, notes, unrated=bool(unrated)))
+
+
+def _lacks(row: Row, source: Source, need: Need) -> str:
+    """Names every column that is missing, so that one more run is enough."""
+    layout, own = source.layout, source.naming.latest
+    needs_reply = need not in ("anything", "prompts")
+    wanted = [name for name in ("prompt", "completion")[: 1 + needs_reply] if name not in row]
+    if needs_reply and row.keys().isdisjoint(RATED) and not layout.columns.ratings_file:
+        is_likely = "rating" in guess([*wanted, "rating"], own, layout)
+        wanted += ["rating"] * (is_likely or need != "replies")
+    wanted += [x for x in layout.named if x not in (*layout.found, *wanted, "completion", "rating")]
+    return missing(wanted, own, layout)
+
+
+def _is_damaged(record: Record) -> bool:
+    if record.completion in _FORMULA_ERRORS:
+        return True
+    return any(message.content in _FORMULA_ERRORS for message in record.prompt)
 
 
 def _is_rated(record: Record, need: Need) -> bool:
@@ -137,9 +166,10 @@ def _why_empty(name: str, source: Source, notes: Notes, *, unrated: bool) -> str
             f"No reply in {name} has the id of a rating in {apart or 'it'}. "
             "Name the column that holds the reply's id with --id_column."
         )
-    if layout.found & {"rating", "ratings", "winner"}:
-        return f"{name} holds no ratings: all are empty. `bpg rate` collects some."
+    if layout.found & {"rating", "ratings", "winner"} or source.naming.has_ratings:
+        why = " ".join(notes.remarks) or "`bpg rate` collects some."
+        return f"{name} holds no ratings: all are empty or unknown. {why}"
     return (
-        f"{name} {layout.missing('rating', source.header)} If the replies are not rated yet, "
-        "`bpg rate` collects ratings."
+        f"{name} {missing(['rating'], source.naming.example, layout)}\n"
+        "If the replies are not rated yet, `bpg rate` collects ratings."
     )

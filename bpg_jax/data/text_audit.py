@@ -15,6 +15,7 @@ _LIKE_A_LIMIT = 100  # Characters. No export cuts shorter.
 class TextAudit:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.count = self.unfinished = self.longest = 0
+        self.knows_endings = False  # Whether any record says how its reply ended.
         self._notes = Notes()
         self._longest: collections.Counter[int] = collections.Counter()  # Finished ones, by hash.
         for record in records:
@@ -24,6 +25,8 @@ class TextAudit:
         reply, notes = record.completion or "", self._notes
         self.count += 1
         self.unfinished += not record.finished
+        if not self.knows_endings:
+            self.knows_endings = bool(record.fields.get("finish_reason")) or not record.finished
         if len(reply) > self.longest:
             self.longest = len(reply)
             self._longest.clear()
@@ -32,6 +35,12 @@ class TextAudit:
         if not reply.strip() and not record.reply.text:
             notes.change(
                 "the reply is empty. If it should not be, check --completion_column", record.place
+            )
+        if reply.startswith('{"') and reply.endswith("}"):
+            notes.change(
+                "the reply is JSON, and is learned as such. If the bot's words are one field of "
+                "it, name that as in --completion_column=output.answer",
+                record.place,
             )
         for text in (reply, record.last_turn):
             if ("<" in text or "INST]" in text) and _TEMPLATE_TOKEN.search(text):

@@ -30,7 +30,7 @@ def check(
 ) -> Audit:
     """Audits `data`. With `model`, also whether logged token ids and log-probs are that model's."""
     columns, loading = overridden(flags, columns, Loading())
-    notes, tally, usage = Notes(), _Tally(), Usage()
+    notes, tally, usage = Notes(), _Tally(), Usage(is_audit=True)
     stream = scan(data, columns, "replies", notes, usage)
     first = list(itertools.islice(stream, _EXAMPLES))
     records: Iterable[Record] = itertools.chain(first, stream)
@@ -42,6 +42,8 @@ def check(
     if tally.rated.sources and tally.first_unrated:
         notes.skip("with no rating", tally.first_unrated, len(tally.unrated.sources))
     about = found["warnings"] if len(table) or not tally.corrections else []
+    if not len(table) and usage.rating_flag:
+        about = [f"No reply is rated. If a column holds ratings, name it: {usage.rating_flag}"]
     found["warnings"] = notes.warnings() + about + replies.text.warnings()
     result = Audit(
         replies=len(replies.sources),
@@ -50,11 +52,12 @@ def check(
         corrections=tally.corrections,
         duplicates=len(replies.sources) - len(replies.texts),
         longest_reply=replies.text.longest,
-        unfinished=replies.text.unfinished,
+        unfinished=replies.text.unfinished if replies.text.knows_endings else None,
         skipped=dict(notes.skipped),
         behaviour=_by_source(replies.sources),
         columns_used=usage.used,
         columns_unused=usage.unused,
+        read_as=usage.read_as,
         examples=[_example(record) for record in first],
     )
     if model is None:

@@ -3,8 +3,9 @@
 import json
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.feedback import merge_repeats
 from bpg_jax.data.notes import Notes
-from bpg_jax.data.reading import merge_repeats, scan
+from bpg_jax.data.reading import scan
 
 
 def jsonl(path, *rows):
@@ -31,6 +32,12 @@ def read(path, need="ratings", **columns):
     return records, " ".join(notes.warnings())
 
 
+def values(record):
+    """Its ratings, with 1 for each comparison that it won, 0.5 for a tie and 0 for a loss."""
+    kinds = {"rating": lambda x: x, "comparison": lambda x: 2 - x}
+    return tuple(kinds[x.kind](x.value) for x in record.feedback if x.kind in kinds)
+
+
 def brief(records):
-    """(the prompt's texts joined by "|", the completion, the ratings) for each record."""
-    return [("|".join(m.content for m in r.prompt), r.completion, r.ratings) for r in records]
+    """(the prompt's texts joined by "|", the completion, its `values`) for each record."""
+    return [("|".join(m.content for m in r.prompt), r.completion, values(r)) for r in records]

@@ -1,6 +1,7 @@
 """Each remedy that a message gives, followed."""
 
 import csv
+import json
 import re
 
 import openpyxl
@@ -16,25 +17,25 @@ from tests.data.data_files import assistant, jsonl, text, user
 from tests.models.huggingface_folders import write_model
 from tests.support import lines
 
-PAIR = '{"question": "Q", "chosen": "a b", "rejected": "a c"}'
+PAIR = '{"problem": "Q", "chosen": "a b", "rejected": "a c"}'
 
 
 @pytest.mark.parametrize(
     ("name", "content", "encoding", "value", "ratings"),
     [
         ("r.csv", "ask,completion,rating\na,b,1\n", "utf-8", "ask", 1),
-        ("r.csv", "prompt,answer,rating\na,b,1\n", "utf-8", "answer", 1),
-        ("r.csv", "prompt,completion,stars\na,b,1\n", "utf-8", "stars", 1),
+        ("r.csv", "prompt,said,rating\na,b,1\n", "utf-8", "said", 1),
+        ("r.csv", "prompt,completion,mark\na,b,1\n", "utf-8", "mark", 1),
         ("r.csv", "prompt,completion,label\na,b,4\n", "utf-8", None, 1),
-        ("r.csv", "prompt,completion,rating\né,b,1\n", "cp1252", None, 1),
-        ("r.csv", "prompt,completion,rating\na,b,good\n", "utf-8", "good=1", 1),
-        ("r.jsonl", PAIR, "utf-8", None, 2),
+        ("r.csv", "prompt,completion,rating\né,b,1\n", "cp1252", "cp1252", 1),
+        ("r.csv", "prompt,completion,rating\na,b,fine\n", "utf-8", "fine=1", 1),
+        ("r.jsonl", PAIR, "utf-8", None, 1),
         (
             "r.json",
-            f'{{"a": [{{}}], "b": [{PAIR.replace("question", "prompt")}]}}',
+            f'{{"a": [{{}}], "b": [{PAIR.replace("problem", "prompt")}]}}',
             "utf-8",
             "b",
-            2,
+            1,
         ),
     ],
 )
@@ -44,9 +45,10 @@ def test_the_flag_that_check_names_reads_the_file(
     data = f"--data={text(tmp_path / name, content, encoding)}"
     said = "".join(bpg("check", data)[1:])
     named = re.findall(r"--(\w+)(?:=(\w+))?", said[re.search("error:|warning:", said).start() :])
-    flag, given = next(x for x in named if "good" not in content or x[0] == "rating_words")
+    flag, given = next(x for x in named if "fine" not in content or x[0] == "rating_words")
     status, output, _ = bpg("check", data, f"--{flag}={value or given}", "--json")
-    assert (status, f'"ratings": {ratings},' in output) == (0, True)
+    audit = json.loads(output)
+    assert (status, audit["ratings"] + audit["comparisons"]) == (0, ratings)
 
 
 def test_long_replies_and_prompts_train_with_the_flags_named(tmp_path, caplog):

@@ -20,15 +20,16 @@ _QUOTING = 'Put a cell that holds a quote mark in quotes, and double the mark: "
 
 
 class Dialect(NamedTuple):
+    encoding: str
     separator: str
     padded: bool  # "a, b" pads its cells. Elsewhere a leading space is part of the text.
     width: int  # Of the header.
     rating: int | None  # The index of the first column of ratings.
 
 
-def dialect_of(stream: IO[bytes], name: str, layout: Layout) -> Dialect:
+def dialect_of(stream: IO[bytes], name: str, encoding: str, layout: Layout) -> Dialect:
     """The separator is the one that reveals a header with the wanted columns."""
-    with as_text(stream, name, layout.columns.encoding) as text:
+    with as_text(stream, name, encoding) as text:
         top = list(itertools.islice(lines(text, name), HEADER_ROWS)) or [""]
         if "\0" in top[0]:
             raise UnicodeError
@@ -42,13 +43,13 @@ def dialect_of(stream: IO[bytes], name: str, layout: Layout) -> Dialect:
     cells, line = headers[best]
     ratings = (i for i, cell in enumerate(cells) if layout.recognised([cell]) & {"rating", "label"})
     padded = 0 < line.count(best + " ") >= len(cells) - 1
-    return Dialect(best, padded, len(cells), next(ratings, None))
+    return Dialect(encoding, best, padded, len(cells), next(ratings, None))
 
 
 def delimited_rows(
     stream: IO[bytes], name: str, dialect: Dialect, layout: Layout, notes: Notes
 ) -> Rows:
-    with as_text(stream, name, layout.columns.encoding) as text:
+    with as_text(stream, name, dialect.encoding) as text:
         table = _cells(lines(text, name), name, dialect)
         if dialect.separator == "," and dialect.rating is not None:
             table = _watching_commas(table, name, dialect.rating, notes)

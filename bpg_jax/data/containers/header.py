@@ -7,24 +7,28 @@ from typing import Any
 
 from bpg_jax.data.containers.limits import HEADER_ROWS, MAX_COLUMNS
 from bpg_jax.data.containers.text import Rows, parse_list
-from bpg_jax.data.fields.layout import ID_NAMES, Layout
+from bpg_jax.data.fields.layout import Layout
+from bpg_jax.data.fields.names import ID_NAMES, PAIR_SIDES
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
 
 Cells = Sequence[str]
 
-# The columns that may hold a list, and how such a cell starts.
+# The columns that may hold a list or an object, and how such a cell starts.
 _LISTS = {
     **dict.fromkeys(
-        ("messages", "ratings", "raters", "token_ids", "logprobs", "left_to_server"),
+        ("messages", "ratings", "raters", "judgements", "token_ids", "logprobs", "left_to_server"),
         re.compile(r" *\["),
     ),
     **dict.fromkeys(
-        ("prompt", "completion", "chosen", "rejected", "response_a", "response_b", "conversations"),
-        re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']"""),
+        ("prompt", "completion", *PAIR_SIDES),
+        re.compile(
+            r"""\s*(\[\s*\{\s*["'](role|content|from|value)["']"""
+            r"""|\{\s*["'](messages["']\s*:\s*\[|role["']\s*:\s*["'](user|assistant)["']))"""
+        ),
     ),
 }
-_LEADING_NAMES = ("messages", "conversations", "instruction", "chosen", *ID_NAMES)
+_LEADING_NAMES = ("messages", "instruction", "chosen", "role", *ID_NAMES)
 
 
 def fitness(cells: Cells, layout: Layout) -> int:
@@ -66,10 +70,8 @@ def under_header(table: Iterable[Cells], name: str, layout: Layout, notes: Notes
                 f"{place} has {len(cells)} cells under a header of {len(header)}. Put cells that "
                 "hold the separator (or a decimal comma) in quotes, or name the extra column."
             )
-        row: dict[str, Any] = dict.fromkeys(header)
-        row.update(
-            (column, cell) for column, cell in zip(header, cells, strict=False) if cell.strip()
-        )
+        filled = itertools.zip_longest(header, cells[: len(header)], fillvalue="")
+        row: dict[str, Any] = {column: cell if cell.strip() else None for column, cell in filled}
         for column, start in lists.items():
             if start.match(row[column] or ""):
                 row[column] = parse_list(row[column], f"{place}, column {column}")

@@ -12,11 +12,11 @@ from bpg_jax.data.containers.text import (
     Row,
     Rows,
     as_text,
+    invalid_json,
     lines,
     nested,
     parse_json,
     shallow,
-    valid_json,
 )
 from bpg_jax.data.fields.layout import Layout
 from bpg_jax.data.notes import shown
@@ -24,12 +24,12 @@ from bpg_jax.errors import UserError
 
 _NOT_SPACE = re.compile(r"\S")
 # An object with one of these is a record, or another program's, whatever lists it holds.
-_OWN_FIELDS = frozenset(("choices", "annotations", "output", "request", "response", "body"))
+_OWN_FIELDS = frozenset(("choices", "annotations", "request", "response", "body", "steps"))
 
 
-def json_rows(stream: IO[bytes], name: str, layout: Layout) -> Rows:
+def json_rows(stream: IO[bytes], name: str, encoding: str, layout: Layout) -> Rows:
     key = layout.columns.records_key
-    with as_text(stream, name, layout.columns.encoding) as text:
+    with as_text(stream, name, encoding) as text:
         values = (_document if _is_document(text) else _json_lines)(text, name)
         first = list(itertools.islice(values, 2))
         if len(first) == 1 and not key:
@@ -76,8 +76,10 @@ def _document(stream: io.TextIOWrapper, name: str) -> Iterator[tuple[str, Any]]:
             "Turn it into JSON lines, for instance with `jq -c '.[]'`."
         )
     while start := _NOT_SPACE.search(text, end):
-        with valid_json("\n", name):
+        try:
             value, end = decoder.raw_decode(text, start.start())
+        except (RecursionError, ValueError) as error:
+            raise invalid_json(error, "\n", name) from None
         shallow(value, text[start.start() : end], name)
         for item in value if isinstance(value, list) else [value]:
             numbers += 1

@@ -1,7 +1,8 @@
 """Records that a program holds: dictionaries, a DataFrame, or an earlier call's result."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bpg_jax.data.containers.text import Rows, parse_json
@@ -20,7 +21,12 @@ def listed(data: Any) -> list[Any]:
         return data.to_dicts() if hasattr(data, "to_dicts") else data.to_pylist()  # Polars, Arrow
     if isinstance(data, Mapping):
         raise UserError("The data is one dictionary. Give a list of them, or a DataFrame.")
-    return list(getattr(data, "records", data))
+    items = getattr(data, "records", data)
+    if isinstance(items, (bytes, bytearray, io.IOBase)) or not isinstance(items, Iterable):
+        raise UserError(
+            f"The data is {shown(data)}. Give a file's path, a list of dictionaries or a DataFrame."
+        )
+    return list(items)
 
 
 def memory_rows(items: list[Any]) -> Rows:

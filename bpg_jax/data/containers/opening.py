@@ -15,7 +15,7 @@ from bpg_jax.data.containers import memory, parquet, workbooks
 from bpg_jax.data.containers.delimited import delimited_rows, dialect_of
 from bpg_jax.data.containers.json_files import json_rows
 from bpg_jax.data.containers.limits import Allowance, unpacking
-from bpg_jax.data.containers.text import Rows, as_text
+from bpg_jax.data.containers.text import Rows, as_text, encoding_of
 from bpg_jax.data.fields.layout import Layout
 from bpg_jax.data.notes import Notes
 from bpg_jax.errors import UserError
@@ -32,6 +32,7 @@ class Table(NamedTuple):
     name: str
     rows: Callable[[Notes], Rows]  # From the start, each time that it is called.
     decimal_comma: bool = False
+    encoding: str | None = None
 
 
 def paths_of(data: Data | None) -> list[files.PathLike]:
@@ -75,15 +76,17 @@ def _open(path: files.PathLike, layout: Layout, stack: contextlib.ExitStack) -> 
     if suffix in UNREAD:
         raise UserError(f"{path}: {suffix} files are not read. Unpack it, or save it as CSV.")
     size = stream.seek(0, io.SEEK_END)
-    if suffix in DELIMITED:
-        dialect = dialect_of(stream, name, layout)
-        rows = functools.partial(delimited_rows, stream, name, dialect, layout)
-        return Table(name, rows, dialect.separator == ";")  # That is why spreadsheets choose it.
     if suffix in workbooks.SUFFIXES:
         return Table(name, functools.partial(workbooks.workbook_rows, stream, name, size, layout))
     if suffix in parquet.SUFFIXES:
         return Table(name, lambda _: parquet.parquet_rows(stream, name, size))
-    return Table(name, lambda _: json_rows(stream, name, layout))
+    encoding = layout.columns.encoding or encoding_of(stream)
+    if suffix not in DELIMITED:
+        return Table(name, lambda _: json_rows(stream, name, encoding, layout), encoding=encoding)
+    dialect = dialect_of(stream, name, encoding, layout)
+    rows = functools.partial(delimited_rows, stream, name, dialect, layout)
+    # Spreadsheets choose the semicolon where the comma marks decimals.
+    return Table(name, rows, dialect.separator == ";", encoding)
 
 
 def _suffix_for(stream: IO[bytes], name: str, layout: Layout) -> str:

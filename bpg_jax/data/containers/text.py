@@ -5,10 +5,13 @@ import contextlib
 import io
 import itertools
 import json
+import math
 import re
 import warnings
 from collections.abc import Iterator
 from typing import IO, Any
+
+import charset_normalizer
 
 from bpg_jax.data.containers.limits import MAX_DEPTH, MAX_LINE
 from bpg_jax.errors import UserError
@@ -16,26 +19,45 @@ from bpg_jax.errors import UserError
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]  # Each row with its place: "ratings.csv, row 7".
 
+_SAMPLE = 2**16  # Bytes.
+# Unicode, and the code pages in which Excel saves a CSV file.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp932", "gb18030", "cp949", "cp950"]
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1257)]
 _MAX_LITERAL = 1_000_000  # Characters. Python's parser takes a hundred times that in memory.
 # A string, to be left alone, or the gap where NumPy prints no comma between two dictionaries.
 _STRING_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)|(?<=\})\s+(?=\{)""")
 
 
+def decoded(value: Any) -> Any:
+    """The list or object that a cell spells in JSON. Anything else stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(UserError):
+            return parse_list(value, "")
+    return value
+
+
 def nested(value: Any, path: str) -> Any:
-    """`value["a"][0]` for the path "a.0", or None where there is no such thing."""
-    for key in path.split("."):
+    """`value["a"][0]` for the path "a.0", or None where there is no such thing.
+
+    The path may lead through a cell that holds JSON, and through a key with dots in it.
+    """
+    while path:
+        value, (key, _, rest) = decoded(value), path.partition(".")
         if isinstance(value, dict):
-            value = value.get(key)
+            if key not in value:
+                key = next((x for x in value if f"{path}.".startswith(f"{x}.")), key)
+            value, path = value.get(key), path[len(key) + 1 :]
         elif isinstance(value, list) and key.isdecimal() and int(key[:10]) < len(value):
-            value = value[int(key[:10])]
+            value, path = value[int(key[:10])], rest
         else:
             return None
     return value
 
 
 @contextlib.contextmanager
-def as_text(stream: IO[bytes], name: str, encoding: str) -> Iterator[io.TextIOWrapper]:
+def as_text(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     """From the start. Any line ending reads as "\\n"."""
+    encoding = encoding or encoding_of(stream)
     stream.seek(0)
     try:
         text = io.TextIOWrapper(stream, encoding)
@@ -45,13 +67,38 @@ def as_text(stream: IO[bytes], name: str, encoding: str) -> Iterator[io.TextIOWr
         yield text
     except UnicodeError:
         raise UserError(
-            f"{name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
+            f"{name} is not all {encoding.removesuffix('-sig')} text. Save it as UTF-8, or name "
             "its encoding: Excel's CSV is often --encoding=cp1252, and its Unicode text "
             "--encoding=utf-16."
         ) from None
     finally:
         if not stream.closed:
             text.detach()  # Or else it would close the stream, which may be read again.
+
+
+def encoding_of(stream: IO[bytes]) -> str:
+    """Judged by the first stretch of the file that is not plain ASCII."""
+    stream.seek(0)
+    while (sample := bytearray(stream.read(_SAMPLE))).isascii() and len(sample) == _SAMPLE:
+        pass
+    while not sample[-1:].isascii() and len(sample) < MAX_LINE and (more := stream.read(4)):
+        sample += more  # So that it ends with a whole character.
+    matches = charset_normalizer.from_bytes(
+        sample,
+        steps=1,
+        chunk_size=len(sample),
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,  # A reply may well mention a charset.
+    )
+    names = min(matches, key=_implausibility).could_be_from_charset if matches else ["utf_8"]
+    return "utf-8-sig" if "utf_8" in names else "cp1252" if "cp1252" in names else names[0]
+
+
+def _implausibility(match: charset_normalizer.CharsetMatch) -> tuple[bool, float, bool]:
+    """However odd it looks, valid UTF-8 is UTF-8. Of equals, the commonest code page wins."""
+    names = match.could_be_from_charset
+    return "utf_8" not in names, match.chaos, "cp1252" not in names
 
 
 def lines(text: io.TextIOWrapper, name: str) -> Iterator[str]:
@@ -65,24 +112,21 @@ def lines(text: io.TextIOWrapper, name: str) -> Iterator[str]:
 
 
 def parse_json(text: str, place: str) -> Any:
-    with valid_json(text, place):
-        return shallow(json.loads(text), text, place)
-
-
-@contextlib.contextmanager
-def valid_json(text: str, place: str) -> Iterator[None]:
     try:
-        yield
-    except UserError:
-        raise
-    except RecursionError:
-        raise _too_deep(place) from None
-    except ValueError as error:
-        cause = str(error) if "\n" in text else str(error).replace("line 1 column", "column")
-        raise UserError(
-            f"{place} is not valid JSON ({cause}). Mend or remove it. Records are JSON objects, "
-            "one to a line or all in one array; a table's name must end in .csv, .tsv or .xlsx."
-        ) from None
+        value = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise invalid_json(error, text, place) from None
+    return shallow(value, text, place)
+
+
+def invalid_json(error: Exception, text: str, place: str) -> UserError:
+    if isinstance(error, RecursionError):
+        return _too_deep(place)
+    cause = str(error) if "\n" in text else str(error).replace("line 1 column", "column")
+    return UserError(
+        f"{place} is not valid JSON ({cause}). Mend or remove it. Records are JSON objects, "
+        "one to a line or all in one array; a table's name must end in .csv, .tsv or .xlsx."
+    )
 
 
 def shallow(value: Any, text: str, place: str) -> Any:

@@ -5,17 +5,13 @@ import json
 from typing import Any
 
 from bpg_jax.data.containers.text import Row, parse_json, parse_list
-from bpg_jax.data.fields.numbers import folded
+from bpg_jax.data.fields.speakers import ROLES, standard_messages
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.data.records import Message, Prompt
 from bpg_jax.errors import UserError
 
 MAX_MESSAGES = 1_000
 
-_ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "tool")},
-    **{"developer": "system", "human": "user", "bot": "assistant", "function": "tool"},
-}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _REASONING = ("reasoning_content", "reasoning", "thinking")  # DeepSeek's, vLLM's and Ollama's name.
 _SUBSTANCE = ("content", "tool_calls", "function_call")
@@ -41,7 +37,7 @@ def to_text(value: Any, what: str) -> str:
 def to_messages(value: Any, place: str, notes: Notes) -> Prompt:
     if not isinstance(value, list):
         raise UserError(f"{shown(value)} is not a list of {{role, content}} messages. Make it one.")
-    if len(value) > MAX_MESSAGES:
+    if len(value := standard_messages(value)) > MAX_MESSAGES:
         raise UserError(f"the conversation has over {MAX_MESSAGES:,} messages. Split it.")
     return tuple([to_message(message, place, notes) for message in value])
 
@@ -49,9 +45,7 @@ def to_messages(value: Any, place: str, notes: Notes) -> Prompt:
 def to_message(message: Any, place: str, notes: Notes) -> Message:
     if not isinstance(message, dict) or message.keys().isdisjoint(_SUBSTANCE):
         raise UserError(f'{shown(message)} is no message. Write {{"role": ..., "content": ...}}.')
-    spelled = str(message.get("role"))
-    role = _ROLES.get(spelled) or _ROLES.get(folded(spelled))
-    if role is None:
+    if (role := message.get("role")) not in ROLES:
         raise UserError(
             f"the role {shown(message.get('role'))} is not known. "
             "Use system, user, assistant or tool."
@@ -65,7 +59,8 @@ def to_message(message: Any, place: str, notes: Notes) -> Message:
     elif isinstance(content, dict) and role == "tool":
         content = json.dumps(content, ensure_ascii=False)
     text = "" if content is None else to_text(content, "message")
-    return Message(role, text, _extras(message))
+    is_bare = len(message) == 2 and "content" in message
+    return Message(role, text, "" if is_bare else _extras(message))
 
 
 def _part(part: Any) -> str | None:
@@ -96,6 +91,9 @@ def _extras(message: Row) -> str:
 
 def _tool_call(call: Row) -> Row:
     """OpenAI's API spells the arguments as text. Templates take an object, as vLLM gives them."""
+    if "args" in call and "function" not in call:  # LangChain's spelling.
+        function = {"name": call.get("name"), "arguments": call["args"]}
+        call = {"id": call.get("id"), "type": "function", "function": function}
     call = call if "function" in call else {"type": "function", "function": call}
     if not isinstance(function := call["function"], dict):
         raise UserError(f"the tool call {shown(call)} has no name and arguments. Mend it.")

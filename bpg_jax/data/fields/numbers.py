@@ -1,5 +1,6 @@
 """Numbers, ids and ratings as people and spreadsheets spell them."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -18,11 +19,22 @@ _THUMBS = {
     **dict.fromkeys(["👍", "up", "thumbs up", "thumbs-up", "true", "yes"], 1.0),
     **dict.fromkeys(["👎", "down", "thumbs down", "thumbs-down", "false", "no"], 0.0),
 }
+# Thumbs too, unless --rating_words shows that they are steps of a longer scale.
+_VERDICTS = {
+    **dict.fromkeys(["good", "like", "liked", "positive", "helpful", "upvote", "thumbsup"], 1.0),
+    **dict.fromkeys(["bad", "dislike", "disliked", "negative", "unhelpful", "not helpful"], 0.0),
+    **dict.fromkeys(["downvote", "thumbsdown"], 0.0),
+}
+_THUMBS_AND_VERDICTS = _THUMBS | _VERDICTS
+_UNRATED = ("", "-", "--", "–", "—", "n/a", "na", "#n/a", "null", "none", "unrated")
 
 
 def folded(text: str) -> str:
     """Text without the differences of case, width and spacing that people do not mean."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).casefold().split())
+
+
+_word = functools.lru_cache(maxsize=256)(folded)  # A file spells few different ratings.
 
 
 def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
@@ -33,7 +45,7 @@ def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
         return None
     if isinstance(value, int):
         return float(value) if abs(value) < 1e300 else math.inf
-    if not _NUMBER.fullmatch(text := folded(value)):
+    if not _NUMBER.fullmatch(text := _word(value)):
         return None
     if not decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text):
         raise UserError(
@@ -43,8 +55,12 @@ def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
     return float(text.replace(",", "."))
 
 
+def is_thumb(value: Any) -> bool:
+    return isinstance(value, (str, bool)) and folded(str(value)) in _THUMBS_AND_VERDICTS
+
+
 def looks_like_rating(text: str) -> bool:
-    return (word := folded(text)) in _THUMBS or bool(_NUMBER.fullmatch(word))
+    return is_thumb(text) or bool(_NUMBER.fullmatch(folded(text)))
 
 
 def to_name(value: Any) -> str | None:
@@ -61,6 +77,7 @@ class RatingParser:
 
     def __init__(self, words: str | None = None, *, scale: tuple[float, float] = (0, 1)) -> None:
         self._words = dict(map(_word_and_number, words.split(","))) if words else {}
+        self._thumbs = _THUMBS if self._words else _THUMBS_AND_VERDICTS
         self.decimal_comma, self._scale = False, scale
         self._thumb: Any = None  # The last thumb seen, and the last number off their 0-1 scale.
         self._off_scale: float | None = None
@@ -70,14 +87,14 @@ class RatingParser:
         if value is None:
             return None
         if self._words or isinstance(value, (str, bool)):
-            if not (word := folded(str(value))):
-                return None
-            if word in self._words:
+            if (word := _word(str(value))) in self._words:
                 return self._words[word]
-            if word in _THUMBS:
+            if word in _UNRATED:
+                return None
+            if word in self._thumbs:
                 self._thumb = value
                 self._refuse_mixed_scales()
-                return _THUMBS[word]
+                return self._thumbs[word]
         number = to_number(value, decimal_comma=self.decimal_comma)
         if number is None:
             raise UserError(
@@ -97,8 +114,17 @@ class RatingParser:
     def apart(self, value: Any) -> float | None:
         """A rating that may be on a scale of its own."""
         other = RatingParser()
-        other._words, other.decimal_comma = self._words, self.decimal_comma
+        other._words, other._thumbs = self._words, self._thumbs
+        other.decimal_comma = self.decimal_comma
         return other(value)
+
+    def reads(self, value: Any) -> bool:
+        """Whether `value` spells a rating, or the lack of one."""
+        if not isinstance(value, str):
+            return not isinstance(value, (list, dict))
+        word = _word(value)
+        is_word = word in self._words or word in self._thumbs or word in _UNRATED
+        return is_word or bool(_NUMBER.fullmatch(word))
 
     def _refuse_mixed_scales(self) -> None:
         if self._thumb is not None and self._scale != (0, 1):

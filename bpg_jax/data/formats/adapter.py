@@ -2,75 +2,103 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from bpg_jax.data.containers.text import Row, Rows
-from bpg_jax.data.fields.layout import Layout, spelling
+from bpg_jax.data.fields.layout import Layout
+from bpg_jax.data.fields.names import spelling
+from bpg_jax.data.fields.scores import Scores
 from bpg_jax.data.notes import Notes
 from bpg_jax.errors import UserError
 
+Placed = tuple[str, Row]
 
-@dataclasses.dataclass(frozen=True)
+
+@dataclasses.dataclass
 class Context:
     layout: Layout
     notes: Notes
-    wants_prompts: bool  # Then a conversation that awaits a reply gives a row too.
+    scores: Scores
+    wants_prompts: bool = False  # Then a conversation that awaits a reply gives a row too.
+    renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # As in the row's `Plan`.
+
+    def explain(self, place: str, error: UserError) -> UserError:
+        """Adds the place and, if the file has its own name for what is wrong, that name."""
+        words = f"{error}".replace(",", " ").split(maxsplit=2)
+        column = self.renamed.get(words[1]) if words[0] == "the" else None
+        return UserError(f"{place}, column {column!r}: {error}" if column else f"{place}: {error}")
 
 
 class Adapter(NamedTuple):
     """`convert` sees the rows that have any field among `marks`, or every row if there are none.
 
-    It yields the rows to go on with: the same row if that is not its shape after all.
+    It yields the rows to go on with: the same row if that is not its shape after all. `fits`
+    spares it such rows, where they are common.
     """
 
     shape: str  # For messages.
     marks: tuple[str, ...]
-    convert: Callable[[str, Row, Context], Iterable[tuple[str, Row]]]
+    convert: Callable[[str, Row, Context], Iterable[Placed]]
+    fits: Callable[[Row], Any] | None = None
+
+
+class Gatherer(NamedTuple):
+    """An adapter for rows that refer to one another. It sees all of a file's at once."""
+
+    shape: str
+    marks: tuple[str, ...]
+    convert: Callable[[list[Placed], Context], Iterable[Placed]]
+    fits: Callable[[Row], Any] | None = None
 
 
 class Adapters:
-    def __init__(self, table: Sequence[Adapter], context: Context) -> None:
+    def __init__(self, table: Sequence[Adapter | Gatherer], context: Context) -> None:
         self._table, self._context = table, context
-        self._next = functools.lru_cache(maxsize=1024)(self._find)
+        self._marked = functools.lru_cache(maxsize=1024)(self._find)
+        self._held: list[list[Placed]] = [[] for _ in table]
 
-    def apply(self, place: str, row: Row, start: int = 0) -> Rows:
-        """What the adapters from `start` on make of the row."""
-        if (index := self._next(tuple(row), start)) is None:
-            yield place, row
-            return
-        adapter = self._table[index]
-        try:
-            parts = list(adapter.convert(place, row, self._context))
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from None
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise UserError(
-                f"{place} is not shaped like {adapter.shape} ({error!r:.100}). Mend or remove it."
-            ) from None
-        for part in parts:
-            yield from self.apply(*part, index + 1)
+    def apply(self, place: str, row: Row, start: int = 0) -> list[Placed]:
+        """What the adapters from `start` on make of the row, so far."""
+        for index, adapter in self._marked(tuple(row), start):
+            if adapter.fits and not adapter.fits(row):
+                continue
+            if isinstance(adapter, Gatherer):
+                self._held[index].append((place, row))
+                return []
+            try:
+                parts = list(adapter.convert(place, row, self._context))
+            except UserError as error:
+                raise self._context.explain(place, error) from None
+            except (AttributeError, LookupError, TypeError, ValueError) as error:
+                raise UserError(
+                    f"{place} is not shaped like {adapter.shape} ({error!r:.100}). Mend or remove "
+                    "it."
+                ) from None
+            return [done for part in parts for done in self.apply(*part, index + 1)]
+        return [(place, row)]
 
-    def _find(self, header: tuple[str, ...], start: int) -> int | None:
+    def end_of_file(self) -> Rows:
+        for index, gatherer in enumerate(self._table):
+            held, self._held[index] = self._held[index], []
+            if held and isinstance(gatherer, Gatherer):
+                for part in gatherer.convert(held, self._context):
+                    yield from self.apply(*part, index + 1)
+
+    def _find(self, header: tuple[str, ...], start: int) -> list[tuple[int, Adapter | Gatherer]]:
         names = set(map(spelling, header))
-        for index, adapter in enumerate(self._table[start:], start):
-            if not adapter.marks or not names.isdisjoint(map(spelling, adapter.marks)):
-                return index
-        return None
-
-
-def column_of(row: Row, name: str) -> str | None:
-    """The row's own spelling of a name."""
-    return name if name in row else next((x for x in row if spelling(x) == spelling(name)), None)
-
-
-def value_of(row: Row, name: str) -> Any:
-    return row.get(column_of(row, name) or name)
-
-
-def without(row: Row, *names: str) -> Row:
-    return {name: value for name, value in row.items() if name not in names}
+        return [
+            (index, adapter)
+            for index, adapter in enumerate(self._table[start:], start)
+            if not adapter.marks or not names.isdisjoint(map(spelling, adapter.marks))
+        ]
 
 
 def as_turns(prompt: Any) -> list[Any]:
     return prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+
+
+def name_for(place: str, content: Any) -> str:
+    """For a comparison or a conversation that the file does not name."""
+    return hashlib.blake2b(ascii((place, content)).encode(), digest_size=8).hexdigest()

@@ -8,11 +8,12 @@ import re
 from typing import Any
 
 from bpg_jax.data.containers.text import Row, Rows, nested
-from bpg_jax.data.fields.layout import ID_NAMES, Layout
+from bpg_jax.data.fields.layout import Layout
 from bpg_jax.data.fields.messages import MESSAGE_FIELDS
+from bpg_jax.data.fields.names import ID_NAMES, without
 from bpg_jax.data.fields.numbers import to_name
 from bpg_jax.data.formats import server_settings
-from bpg_jax.data.formats.adapter import Context, without
+from bpg_jax.data.formats.adapter import Context
 from bpg_jax.data.formats.output_items import messages_from
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
@@ -27,7 +28,8 @@ _TOKEN_ID = re.compile(r"token_id:(\d{1,9})")  # vLLM's return_tokens_as_token_i
 def is_api_line(line: Row) -> bool:
     if line.keys().isdisjoint(MARKS) or "completion" in line:
         return False
-    return bool(_request(line) or _response(line) or _failed(line))
+    # With another API's response beside it, a request is a prompt in an envelope.
+    return bool(_response(line) or _failed(line) or (_request(line) and not line.get("response")))
 
 
 def _request(line: Row) -> Row | None:
@@ -39,7 +41,9 @@ def _request(line: Row) -> Row | None:
 
 def _response(line: Row) -> Row | None:
     for body in (nested(line, "response.body"), line.get("response"), line):
-        if isinstance(nested(body, "choices.0"), dict):
+        if not isinstance(body, dict):
+            continue
+        if isinstance(body.get("choices"), list) and isinstance(nested(body, "choices.0"), dict):
             if body is not line or body["choices"][0].keys() & {"message", "delta", "logprobs"}:
                 return body
         elif nested(body, "object") == "response" and isinstance(nested(body, "output"), list):
@@ -48,7 +52,7 @@ def _response(line: Row) -> Row | None:
 
 
 def _failed(line: Row) -> bool:
-    if "prompt" in line or "response" not in line or _response(line):
+    if "prompt" in line or isinstance(line.get("response", ""), str) or _response(line):
         return False
     status = nested(line, "response.status_code")
     return bool(line.get("error") or nested(line, "response.error")) or status not in (None, 200)
@@ -59,7 +63,7 @@ class Exchanges:
 
     def __init__(self, layout: Layout, notes: Notes) -> None:
         self._layout, self._notes = layout, notes
-        self._id_fields = (*{layout.wanted["id"]} - {*ID_NAMES}, *ID_NAMES)
+        self._id_fields = (*{*layout.id_columns[:1]} - {*ID_NAMES}, *ID_NAMES)
         self._requests: dict[str, tuple[str, Row]] = {}
         self._answered: set[str] = set()
         self._early: list[tuple[str, Row]] = []
@@ -81,7 +85,7 @@ class Exchanges:
 
     def add(self, place: str, line: Row, _: Context) -> Rows:
         """The replies that `line` completes."""
-        if "completion" in self._layout.named or not is_api_line(line):
+        if "completion" in self._layout.named:
             yield place, line
         elif line.get("response") is _NONE:
             yield place, _context(line, self._notes, place) | {"completion": None}

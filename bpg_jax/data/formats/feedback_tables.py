@@ -1,13 +1,30 @@
-"""Tables from Qualtrics, Mechanical Turk and Dify, in which not every row is what it seems."""
+"""Tables in which not every row is what it seems: withdrawn, a preview, rejected or cut."""
 
 from bpg_jax.data.containers.text import Row, Rows
+from bpg_jax.data.fields.names import column_of, value_of, without
 from bpg_jax.data.fields.numbers import folded, to_number
-from bpg_jax.data.formats.adapter import Context, column_of, value_of, without
+from bpg_jax.data.formats.adapter import Context
 from bpg_jax.errors import UserError
 
 # Qualtrics' status, as a bit of its code or a word of its name.
 _NOT_RESPONSES = {"preview": 1, "test": 2, "spam": 8, "synthetic": 256}
 _DIFY_KEEPS = 500  # Characters of a reply. It adds three dots to one that it cuts.
+_DELETED = ("deleted", "is_deleted", "_tainted")
+_WEIGHTS = ("weight", "sample_weight", "loss_weight")
+WITHDRAWALS = (*_DELETED, "deleted_at", *_WEIGHTS, "status")
+
+
+def withdrawn(place: str, row: Row, context: Context) -> Rows:
+    is_deleted = any(str(value_of(row, x)).lower() in ("true", "yes", "1", "1.0") for x in _DELETED)
+    status = folded(str(value_of(row, "status")))
+    if is_deleted or folded(str(value_of(row, "deleted_at"))) not in ("none", "null", "0", "nat"):
+        context.notes.skip("marked as deleted", place)
+    elif status in ("deleted", "discarded", "draft"):
+        context.notes.skip(f"whose status is {status}", place)
+    elif to_number(value_of(row, *_WEIGHTS), decimal_comma=True) == 0:
+        context.notes.skip("of weight 0", place)
+    else:
+        yield place, row
 
 
 def qualtrics(place: str, row: Row, context: Context) -> Rows:

@@ -1,17 +1,15 @@
-"""Label Studio's exports. A column flag names a field of a task's data, or a control."""
+"""Label Studio's JSON export. A column flag names a field of a task's data, or a control."""
 
-import contextlib
 from typing import Any
 
-from bpg_jax.data.containers.text import Row, Rows, nested, parse_json
-from bpg_jax.data.formats.adapter import Context, value_of
-from bpg_jax.errors import UserError
+from bpg_jax.data.containers.text import Row, Rows
+from bpg_jax.data.formats.adapter import Context
 
 _ANSWERS = ("rating", "number", "choices", "text")  # The keys under which controls answer.
 
 
 def task(place: str, row: Row, context: Context) -> Rows:
-    """The JSON export: a row for each annotation. Drafts and predictions are nobody's ratings."""
+    """A row for each annotation. Drafts and predictions are nobody's ratings."""
     if not isinstance(row.get("data"), dict) or not isinstance(row.get("annotations"), list):
         yield place, row
         return
@@ -29,18 +27,6 @@ def task(place: str, row: Row, context: Context) -> Rows:
             answers.setdefault(result["from_name"], []).append(result["value"])
         rater = author.get("email") or author.get("id") if isinstance(author, dict) else author
         yield here, shared | {name: _answer(x) for name, x in answers.items()} | {"rater": rater}
-
-
-def table_row(place: str, row: Row, context: Context) -> Rows:
-    """The CSV, TSV and JSON-MIN exports, where five stars are `[{"rating": 5}]`."""
-    for name, cell in row.items():
-        if isinstance(cell, str) and cell.startswith(('[{"rating"', '[{"number"')):
-            with contextlib.suppress(UserError):
-                cell = parse_json(cell, place)
-        if isinstance(nested(cell, "0"), dict) and cell[0].keys() & {"rating", "number"}:
-            row[name] = _answer(cell) if "role" not in cell[0] else cell
-    annotator = value_of(row, "annotator")
-    yield place, row if annotator is None else {"rater": annotator} | row
 
 
 def _answer(values: list[Row]) -> Any:

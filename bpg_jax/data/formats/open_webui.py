@@ -8,7 +8,8 @@ from typing import Any
 
 from bpg_jax.data.containers.text import Row, Rows, nested, parse_json
 from bpg_jax.data.fields.messages import MAX_MESSAGES
-from bpg_jax.data.formats.adapter import Context, without
+from bpg_jax.data.fields.names import without
+from bpg_jax.data.formats.adapter import Context
 from bpg_jax.data.formats.output_items import messages_from
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError

@@ -1,41 +1,67 @@
 """Two replies to one prompt, of which someone preferred one."""
 
-import hashlib
 import os
 from typing import Any
 
-from bpg_jax.data.containers.text import Row, Rows
-from bpg_jax.data.fields.layout import spelling
-from bpg_jax.data.fields.numbers import to_name
-from bpg_jax.data.formats.adapter import Context, as_turns, column_of, without
+from bpg_jax.data.containers.text import Row, Rows, decoded
+from bpg_jax.data.fields.names import column_of, spelled, spelling, value_of, without
+from bpg_jax.data.fields.numbers import to_name, to_number
+from bpg_jax.data.fields.speakers import standard_messages
+from bpg_jax.data.formats.adapter import Context, as_turns, name_for
 from bpg_jax.data.formats.transcripts import parse_transcript
 from bpg_jax.data.notes import shown
-from bpg_jax.data.records import REPLY_FIELDS
+from bpg_jax.data.records import LABEL_FIELDS, REPLY_FIELDS
 from bpg_jax.errors import UserError
 
-# How a winner is spelled, and then the rating of A.
+# How a winner is spelled, and then the outcomes for A and for B.
 _WINNERS = {
-    **dict.fromkeys(("a", "modela", "responsea", "left", "first"), 1.0),
-    **dict.fromkeys(("b", "modelb", "responseb", "right", "second"), 0.0),
-    **dict.fromkeys(("tie", "tie(bothbad)", "bothbad", "both", "neither", "draw", "equal"), 0.5),
+    name: outcomes
+    for outcomes, names in {
+        ("win", "loss"): "a model_a response_a answer_a left first 1 response_1",
+        ("loss", "win"): "b model_b response_b answer_b right second 2 response_2",
+        ("tie", "tie"): "tie tie(bothbad) both_bad both_good both neither draw equal same",
+    }.items()
+    for name in spelled(names)
 }
 _QUESTIONS = ("question", "query", "input", "context", "problem")
 
 
 def chosen_and_rejected(place: str, row: Row, context: Context) -> Rows:
+    if (rejected := row.get("rejected_response")) is not None:
+        row = without(row, "rejected_response") | {"rejected": rejected}
+        if row.get("chosen") is None:  # The record's own reply is the chosen one.
+            row = _with_own_reply_chosen(row)
     sides = {side: row.get(side) for side in ("chosen", "rejected")}
     if row.get("completion") is not None or None in sides.values():
         yield place, row
         return
-    shared = without(row, *sides, *REPLY_FIELDS, "messages")
-    shared |= {name: row[name] for name in ("rater", "labelled_by") if row.get(name) is not None}
+    shared = _shared(row, sides)
     if row.get("prompt") is None and row.get("messages") and _are_lone_replies(sides):
         shared["prompt"] = row["messages"]
     if shared.get("prompt") is None and all(isinstance(side, str) for side in sides.values()):
         whole = {side: parse_transcript(f"{text}") for side, text in sides.items()}
         sides = whole if all(whole.values()) else _after_shared_words(place, sides, shared, context)
-    ratings = {"chosen": {"label": True}, "rejected": {"label": False}}
-    yield from _replies(place, shared, sides, ratings, context)
+    outcomes = {"chosen": {"outcome": "win"}, "rejected": {"outcome": "loss"}}
+    yield from _replies(place, shared, sides, outcomes, context)
+
+
+def _with_own_reply_chosen(row: Row) -> Row:
+    if row.get("completion") is not None or not row.get("messages"):
+        return without(row, "completion") | {"chosen": row.get("completion")}
+    *prompt, reply = standard_messages(row["messages"])
+    return row | {"prompt": prompt, "chosen": [reply]}
+
+
+def winner_columns(place: str, row: Row, context: Context) -> Rows:
+    """A column for each outcome, of which one holds a 1."""
+    marks = {x: value_of(row, f"winner_model_{x}", f"winner_{x}") for x in ("a", "b", "tie")}
+    marked = [x for x, mark in marks.items() if str(mark).lower() in ("1", "1.0", "true")]
+    if len(marked) > 1:
+        raise UserError(f"the winner columns mark both {' and '.join(marked)}. Mark one.")
+    rest = without(row, *(x for x in row if spelling(x).startswith("winner")))
+    if spelling(context.layout.wanted["rating"]).startswith("winner"):
+        context.layout.found.add("rating")
+    yield place, rest | {"winner": next(iter(marked), row.get("winner"))}
 
 
 def a_or_b(place: str, row: Row, context: Context) -> Rows:
@@ -43,32 +69,67 @@ def a_or_b(place: str, row: Row, context: Context) -> Rows:
     if row.get("completion") is not None or "response_b" not in row:
         yield place, row
         return
-    shared, ratings = without(row, *sides, "winner", "model_a", "model_b"), {}
     winner = to_name(row.get("winner"))
     if winner is not None and spelling(winner) not in _WINNERS:
         raise UserError(f"the winner is {shown(winner)}. Write a, b or tie, or leave it empty.")
-    for side in sides:
-        own: Row = {"model": row[key]} if (key := f"model_{side[-1]}") in row else {}
-        if winner is not None:
-            of_a = _WINNERS[spelling(winner)]
-            own["rating"] = of_a if side == "response_a" else 1 - of_a
-        ratings[side] = own
-    yield from _replies(place, shared, sides, ratings, context)
+    if winner is None and value_of(row, "rating", "ratings", "judgements") is not None:
+        raise UserError(
+            "the rating is one for two replies. Write a, b or tie under `winner`, or give each "
+            "reply its own under `rating_a` and `rating_b`."
+        )
+    shared, own = _shared(row, sides), {}
+    for index, (side, letter) in enumerate(zip(sides, "ab", strict=True)):
+        names = {"model": [f"model_{letter}"], "rating": [f"rating_{letter}", f"score_{letter}"]}
+        own[side] = {name: value_of(row, *columns) for name, columns in names.items()}
+        own[side]["outcome"] = winner and _WINNERS[spelling(winner)][index]
+        own[side] = {name: value for name, value in own[side].items() if value is not None}
+        shared = without(shared, "winner", *names["model"], *names["rating"])
+    yield from _replies(place, shared, _as_conversations(sides, shared), own, context)
+
+
+def _as_conversations(sides: Row, shared: Row) -> Row:
+    """Arenas give a list of questions and one of replies, or say after which turn the vote came."""
+    lists = [decoded(x) for x in (shared.get("prompt"), *sides.values())]
+    if all(_are_texts(x) and len(x) == len(lists[0]) for x in lists):
+        shared["prompt"], roles = [], ("user", "assistant")
+        sides = {
+            side: [
+                {"role": role, "content": text}
+                for exchange in zip(lists[0], replies, strict=True)
+                for role, text in zip(roles, exchange, strict=True)
+            ]
+            for side, replies in zip(sides, lists[1:], strict=True)
+        }
+    if (turn := to_number(shared.get("turn"))) and shared.get("prompt") is None:
+        for side, said in sides.items():
+            ends = [x + 1 for x, y in enumerate(as_turns(said)) if y["role"] == "assistant"]
+            sides[side] = said[: ends[int(turn) - 1]] if 0 < turn < len(ends) else said
+    return sides
+
+
+def _are_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(x is None or isinstance(x, str) for x in value)
+
+
+def _shared(row: Row, sides: Row) -> Row:
+    labels = {name: row[name] for name in LABEL_FIELDS if row.get(name) is not None}
+    return without(row, *sides, *REPLY_FIELDS, "messages") | labels
 
 
 def _replies(place: str, shared: Row, sides: Row, own: dict[str, Row], context: Context) -> Rows:
     """A row for each side or, where prompts are wanted, one for both."""
-    name = hashlib.blake2b(ascii((place, sides)).encode(), digest_size=8).hexdigest()
+    name = name_for(place, sides)
     for side, reply in sides.items():
         item = shared | {"completion": [reply] if isinstance(reply, dict) else reply}
         if isinstance(reply, list) and len(reply) > 1:  # The prompt is repeated in it.
             given = shared["prompt"] if isinstance(shared.get("prompt"), list) else []
-            before = [] if reply[: len(given)] == given else given
-            item |= {"prompt": before + reply[:-1], "completion": reply[-1:]}
+            is_whole = reply[: len(given)] == given
+            item |= {"prompt": ([] if is_whole else given) + reply[:-1], "completion": reply[-1:]}
         if context.wants_prompts:
             yield place, without(item, "completion")
             return
-        yield f"{place}, {side}", item | own[side] | {"comparison_id": name}
+        compared = {"comparison_id": name} if "outcome" in own[side] else {}
+        yield f"{place}, {context.renamed.get(side, side)}", item | own[side] | compared
 
 
 def _are_lone_replies(sides: dict[str, Any]) -> bool:

@@ -39,7 +39,7 @@ def test_a_conversations_rating_goes_to_its_last_reply(tmp_path):
     [
         ("id,rating\nZ,1\n", "No reply in .* has the id of a rating"),
         ("ticket,rating\nB,1\n", "ratings.csv, row 2 has no 'id'.*--id_column"),
-        ("id,stars\n2,1\n", "ratings.csv, row 2 has no 'rating'.*--rating_column"),
+        ("id,mark\n2,1\n", "ratings.csv, row 2 has no 'rating'.*--rating_column=mark"),
         ("id,rating\n,1\n", "ratings.csv, row 2 has a rating but no id"),
         ("id,rating\n2,lots\n", "ratings.csv, row 2: the rating 'lots'"),
         ("id,rating\n2,\n", "ratings.csv holds no ratings"),
@@ -48,3 +48,60 @@ def test_a_conversations_rating_goes_to_its_last_reply(tmp_path):
 def test_a_faulty_ratings_file_names_the_cause(tmp_path, ratings, message):
     with pytest.raises(UserError, match=message):
         joined(tmp_path, ratings, REPLIES[1:])
+
+
+TURNS = "Chat,Turn,prompt,completion\nx,1,a,b\nx,2,c,d\ny,1,e,f\n"
+
+
+@pytest.mark.parametrize(
+    ("ratings", "columns"),
+    [
+        ("chat,turn,rating\nx,2,5\ny,1,3\n", {}),
+        ("chat,turn,rating\nx,2,5\ny,1,3\n", {"id_column": "Chat, Turn"}),
+        ("prompt,completion,rating\nc,d,5\ne,f,3\n", {}),
+    ],
+)
+def test_ratings_join_on_several_columns(tmp_path, ratings, columns):
+    apart = text(tmp_path / "ratings.csv", ratings)
+    records, _ = read(text(tmp_path / "r.csv", TURNS), ratings_file=str(apart), **columns)
+    assert brief(records) == [("a|b|c", "d", (5,)), ("e", "f", (3,))]
+
+
+def test_a_column_that_names_two_replies_is_refused(tmp_path):
+    apart = str(text(tmp_path / "ratings.csv", "chat,turn,rating\nx,2,5\n"))
+    with pytest.raises(UserError, match=r"also names the reply.*--id_column=chat,turn"):
+        read(text(tmp_path / "r.csv", TURNS), ratings_file=apart, id_column="chat")
+
+
+SCORES = (
+    "id,traceId,source,name,dataType,value,stringValue,authorUserId\n"
+    "s1,1,API,thumbs,BOOLEAN,1,True,\ns2,2,ANNOTATION,thumbs,CATEGORICAL,0,good,ana\n"
+    "s3,2,EVAL,toxicity,NUMERIC,0.5,,\ns4,2,API,topic,CATEGORICAL,0,fees,\n"
+)
+TRACES = [{"id": n, "input": f"q{n}", "output": f"a{n}"} for n in (1, 2)]
+
+
+@pytest.mark.parametrize("columns", [{}, {"id_column": "traceId", "rating_column": "value"}])
+def test_scores_keep_their_criterion_rater_and_origin(tmp_path, columns):
+    found = [
+        (record.completion, x.value, x.criterion, x.rater, x.by_model)
+        for record in joined(tmp_path, SCORES, TRACES, **columns)
+        for x in record.feedback
+    ]
+    assert found == [
+        ("a1", 1, "thumbs", None, False),
+        ("a2", 1, "thumbs", "ana", False),
+        ("a2", 0.5, "toxicity", None, True),
+    ]
+
+
+@pytest.mark.parametrize("ratings", [SCORES, "id,thumbs,toxicity\n2,1,0.5\n"])
+def test_criteria_that_are_kept_apart_are_weighed_once(tmp_path, ratings):
+    *_, record = joined(tmp_path, ratings, TRACES, criteria="thumbs=3,toxicity=-1")
+    found = [(x.criterion, x.value) for x in record.feedback]
+    assert found == [(None, 0.625), ("thumbs", 1), ("toxicity", 0.5)]
+
+
+def test_a_name_beside_a_score_may_be_a_person(tmp_path):
+    records = joined(tmp_path, "id,name,score\n1,Ana,4\n2,Bo,5\n", TRACES)
+    assert [x.criterion for record in records for x in record.feedback] == [None, None]

@@ -79,9 +79,9 @@ def test_a_prompt_is_guessed_from_shared_words_only_aloud():
     pair = {"chosen": "The sky is blue.", "rejected": "The sky is green."}
     records, notes = read([pair])
     assert (records[0].last_turn, "were guessed" in notes) == ("The sky is", True)
-    with pytest.raises(UserError, match="--prompt_column=question"):
-        read([pair | {"question": "Colour?"}])
-    records, notes = read([pair | {"question": "Colour?"}], prompt_column="question")
+    with pytest.raises(UserError, match="--prompt_column=problem"):
+        read([pair | {"problem": "Colour?"}])
+    records, notes = read([pair | {"question": "Colour?"}])
     assert (brief(records)[0], notes) == (("Colour?", "The sky is blue.", (1,)), "")
 
 
@@ -117,17 +117,30 @@ def test_records_under_one_of_several_keys(tmp_path):
     assert brief(read(path, records_key="rows")[0]) == [("Open?", "Yes.", (1,))]
 
 
-def test_files_on_two_scales_are_noticed(tmp_path):
-    one, other = (jsonl(tmp_path / f"{n}.jsonl", ROW, ROW | {"rating": n}) for n in (0, 5))
-    assert "taken as one scale" in read([one, other])[1]
+def test_files_on_two_scales_are_never_pooled(tmp_path):
+    def scales(*paths, **columns):
+        return [(x.value, x.scale) for x in read(paths, **columns)[0][0].feedback]
+
+    bits, stars = (jsonl(tmp_path / f"{n}.jsonl", ROW, ROW | {"rating": n}) for n in (0, 5))
+    thumbs = jsonl(tmp_path / "thumbs.jsonl", ROW | {"rating": "👍"}, ROW | {"rating": "down"})
+    with pytest.raises(UserError, match="--rating_scale"):
+        scales(bits, stars)
+    with pytest.raises(UserError, match="--rating_scale"):
+        bpg_jax.check([bits, stars])
+    stated = scales(bits, stars, rating_scale="0.jsonl=0-1,5.jsonl=1 to 5")
+    assert stated == [(1, "0 to 1"), (0, "0 to 1"), (1, "1 to 5"), (5, "1 to 5")]
+    assert scales(thumbs, stars) == [(1, "0 to 1"), (0, "0 to 1"), (1, None), (5, None)]
+    with pytest.raises(UserError, match="--rating_scale has 'stars=1-5'"):
+        scales(bits, stars, rating_scale="stars=1-5")
     with pytest.raises(UserError, match="given twice"):
-        read([one, one])
+        read([bits, bits])
 
 
 @pytest.mark.parametrize(
     ("change", "phrase"),
     [
         ({"completion": ""}, "the reply is empty"),
+        ({"completion": '{"answer": "Yes."}'}, "the reply is JSON"),
         ({"finish_reason": "length"}, "were cut off"),
         ({"prompt": "[INST] Open? [/INST]"}, "template's tokens"),
         ({"completion": "Yes.<|eot_id|>"}, "template's tokens"),

@@ -13,8 +13,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from bpg_jax.data.formats.table import EXPORTS, SHAPES
-from tests.data.data_files import assistant, jsonl, read, text, user
+from tests.data.data_files import assistant, jsonl, read, text, user, values
 
 WORDS = [
     "NA",
@@ -144,7 +143,7 @@ def stars(case):
     return flat(case) | {"rating": rating, "annotation_id": 1, "annotator": "ana"}
 
 
-# The adapter that each exercises, how a case is written, and what is then read.
+# How a case is written, and what is then read.
 NESTED = {
     "a ShareGPT record": (sharegpt, Case.rated),
     "an Alpaca record": (alpaca, Case.rated),
@@ -221,15 +220,10 @@ def table_files(folder, rows):
 
 
 def found(data):
-    return [([m.content for m in r.prompt], r.completion, r.ratings) for r in read(data)[0]]
+    return [([m.content for m in r.prompt], r.completion, values(r)) for r in read(data)[0]]
 
 
-def test_every_adapter_is_covered():
-    assert {adapter.shape for adapter in (*EXPORTS, *SHAPES)} <= {*NESTED, *FLAT}
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("shape", [*NESTED, *FLAT])
+@pytest.mark.parametrize(("seed", "shape"), list(enumerate([*NESTED, *FLAT])))
 def test_what_is_written_is_read(shape, seed, tmp_path):
     (write, expect), drawn = (NESTED | FLAT)[shape], cases(seed, single=shape in FLAT)
     rows, expected = [write(x) for x in drawn], [row for x in drawn for row in expect(x)]

@@ -83,8 +83,8 @@ def test_rows_left_out_are_counted(tmp_path, form, warning):
         ('prompt,completion,rating\na,b,"1,250"\n', "could mark decimals or thousands"),
         ("prompt,completion,rating,rating\na,b,1,2\n", "two columns called 'rating'"),
         ("prompt,completion,Rating,RATING\na,b,1,2\n", "could be the rating"),
-        ("question,completion,rating\na,b,1\n", "'question'.*--prompt_column"),
-        ("prompt,completion,score\na,b,1\n", "'score'.*--rating_column"),
+        ("ask,completion,rating\na,b,1\n", "'ask'.*--prompt_column=ask"),
+        ("prompt,completion,mark\na,b,1\n", "'mark'.*--rating_column=mark"),
         ("prompt,completion,rating\n,b,1\n", "row 2: the prompt is empty"),
         ("prompt,completion,rating\na,b,\n", "all are empty"),
         ("prompt,completion,rating\n", "only a header"),
@@ -96,12 +96,38 @@ def test_a_faulty_table_names_the_cause(tmp_path, content, message):
         read(text(tmp_path / "r.csv", content))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_must_be_named(tmp_path, encoding):
-    path = text(tmp_path / "r.csv", "prompt,completion,rating\ncafé,oui,1\n", encoding)
-    with pytest.raises(UserError, match="--encoding"):
-        read(path)
-    assert brief(read(path, encoding=encoding)[0]) == [("café", "oui", (1,))]
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", "Où est l’entrée du musée ? À côté – près de la cathédrale"),
+        ("utf-16", "Où est l’entrée ? 👍"),
+        ("cp1251", "Когда открывается библиотека? В девять часов утра"),
+        ("cp932", "図書館はいつ開きますか。九時に開きます"),
+        ("utf-8", "Ã©½│─┼ª™±"),  # It looks like a mistake, and is none.
+        ("utf-8", "Write charset=cp1252 for é"),
+    ],
+)
+def test_the_encoding_is_found(tmp_path, encoding, words):
+    plain = "When does it open?,At nine.,1\n" * (0 if encoding == "cp932" else 3000)
+    path = text(tmp_path / "r.csv", f"prompt,completion,rating\n{plain}{words},b,1\n", encoding)
+    records, warnings = read(path)
+    assert brief(records)[-1] == (words, "b", (1,))
+    assert ("was read as" in warnings) == encoding.startswith("cp")
+
+
+def test_a_named_encoding_decides(tmp_path):
+    path = text(tmp_path / "r.csv", "prompt,completion,rating\ncafé,oui,1\n", "mac_roman")
+    assert read(path, encoding="mac_roman")[0][0].last_turn == "café"
+    with pytest.raises(UserError, match="not all utf-8 text"):
+        read(path, encoding="utf-8")
+
+
+def test_texts_that_a_spreadsheet_destroyed_are_left_out_and_named(tmp_path):
+    rows = [HEADER, ["a", "#NAME?", 5], ["b", "Type #NAME? here", 1], ["#REF!", "c", 4]]
+    for path in (text(tmp_path / "r.csv", delimited(rows)), workbook(tmp_path / "r.xlsx", A=rows)):
+        records, warnings = read(path)
+        assert brief(records) == [("b", "Type #NAME? here", (1,))]
+        assert f"({path}, row 2; {path}, row 4)" in warnings
 
 
 def test_cells_may_hold_lists(tmp_path):

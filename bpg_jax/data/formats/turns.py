@@ -1,0 +1,130 @@
+"""A table with a row for each exchange of a conversation. Each reply gets its history back."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+from bpg_jax.data.containers.text import Row, Rows
+from bpg_jax.data.fields.messages import MAX_MESSAGES
+from bpg_jax.data.fields.missing import missing
+from bpg_jax.data.fields.names import value_of
+from bpg_jax.data.fields.numbers import to_name, to_number
+from bpg_jax.data.fields.speakers import standard_messages
+from bpg_jax.data.formats.adapter import Context, Placed, as_turns
+from bpg_jax.data.notes import shown
+from bpg_jax.errors import UserError
+
+_OR_ALONE = "To read each row with no history, pass --turn_column=''."
+_CONTINUED = ("if_chosen", "is_chosen", "selected")  # Marks the reply that the user went on from.
+
+
+def is_exchange(row: Row) -> bool:
+    """A log with a tokenizer's fingerprint is `sample`'s, whose model saw the prompt as it is."""
+    return "prompt" in row and not row.get("tokenizer")
+
+
+def with_histories(held: list[Placed], context: Context) -> Rows:
+    numbers = [number(place, row, context) for place, row in held]
+    asked = (x for x, (_, row) in zip(numbers, held, strict=True) if row["prompt"] is not None)
+    first = min(1, min(asked, default=1))  # A bot's greeting may come before it.
+    conversations: dict[Any, dict[float, list[Row]]] = collections.defaultdict(dict)
+    for turn, (_, row) in zip(numbers, held, strict=True):
+        conversations[to_name(row.get("conversation_id"))].setdefault(turn, []).append(row)
+    for turn, (place, row) in zip(numbers, held, strict=True):
+        name, said = to_name(row.get("conversation_id")), _asked(row)
+        if name is None and turn > first and not _has_history(said):
+            raise no_conversation(place, row, context)
+        own = conversations[name] if name else {}
+        if _has_history(said) or (said and turn <= first and turn - 1 not in own):
+            yield place, row
+            continue
+        system = [x for x in said if _role(x) == "system"]
+        said = [x for x in said if _role(x) != "system"]
+        while turn > first or turn - 1 in own:
+            if (turn := turn - 1) not in own:
+                raise _gap(place, name, turn, context)
+            earlier = _continued(own[turn], row, place, context)
+            before = _asked(earlier)
+            system = system or [x for x in before if _role(x) == "system"]
+            said = [*(x for x in before if _role(x) != "system"), *_replied(earlier), *said]
+            if _has_history(before) or len(said) > MAX_MESSAGES:
+                break
+        yield place, row | {"prompt": system + said}
+
+
+def number(place: str, row: Row, context: Context) -> float:
+    if (turn := to_number(row.get("turn"), decimal_comma=True)) is None or not turn.is_integer():
+        raise UserError(
+            f"{place}: {_column(context)} is {shown(row.get('turn'))}, which is no turn's number. "
+            f"Correct it, or name the column that has them with --turn_column. {_OR_ALONE}"
+        )
+    return turn
+
+
+def refuse_gaps(name: str, places: Mapping[float, str], first: float, context: Context) -> None:
+    """`places` has one for each of a conversation's turns."""
+    for turn, place in places.items():
+        if turn > first and turn - 1 not in places:
+            raise _gap(place, name, turn - 1, context)
+
+
+def no_conversation(place: str, row: Row, context: Context) -> UserError:
+    if "conversation_id" in row:
+        column = context.renamed.get("conversation_id", "conversation_id")
+        return UserError(f"{place}: {column!r} is empty, so the history is unknown. Fill it in.")
+    own = {context.renamed.get(x, x): value for x, value in row.items() if " " not in x}
+    lack = missing(["conversation_id"], own, context.layout)
+    remedy = f"\n{_OR_ALONE}" if "prompt" in row else ""
+    return UserError(f"{place} is a turn of a conversation, but {lack}{remedy}")
+
+
+def rivals(place: str, name: Any, context: Context) -> UserError:
+    return UserError(
+        f"{place}: the conversation {shown(name)} has different replies with the same "
+        f"{_column(context)}, so it is unknown which came before the next turn. Give each branch "
+        f"a conversation of its own. {_OR_ALONE}"
+    )
+
+
+def _gap(place: str, name: Any, turn: float, context: Context) -> UserError:
+    return UserError(
+        f"{place}: the conversation {shown(name)} has no row whose {_column(context)} is "
+        f"{turn:.0f}, so this reply's history is unknown. Export unrated turns too. {_OR_ALONE}"
+    )
+
+
+def _continued(rows: list[Row], later: Row, place: str, context: Context) -> Row:
+    """The row of an earlier turn. There may be one for each rater, or for each bot."""
+    marked = [x for x in rows if _is_yes(value_of(x, *_CONTINUED))] if len(rows) > 1 else []
+    rows = marked or [x for x in rows if x.get("model") == later.get("model")] or rows
+    if "completion" not in rows[0]:
+        raise UserError(f"{place} follows a turn that has no one reply as history. {_OR_ALONE}")
+    if any(x.get(k) != rows[0][k] for x in rows[1:] for k in ("prompt", "completion")):
+        raise rivals(place, later.get("conversation_id"), context)
+    return rows[0]
+
+
+def _is_yes(value: Any) -> bool:
+    return str(value).lower() in ("true", "yes", "1")
+
+
+def _asked(row: Row) -> list[Any]:
+    return [] if row["prompt"] is None else standard_messages(as_turns(row["prompt"]))
+
+
+def _replied(row: Row) -> list[Any]:
+    if (reply := row["completion"]) is None or isinstance(reply, list):
+        return reply or []
+    return [{"role": "assistant", "content": reply}]
+
+
+def _role(message: Any) -> Any:
+    return message.get("role") if isinstance(message, dict) else None
+
+
+def _has_history(said: list[Any]) -> bool:
+    return any(_role(x) == "assistant" for x in said)
+
+
+def _column(context: Context) -> str:
+    return repr(context.renamed.get("turn", "turn"))
