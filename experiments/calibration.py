@@ -1,24 +1,28 @@
 """How often `evaluate` and `compare` are right, on a simulated task whose true ratings are known.
 
-    python -m experiments.calibration
+    python -m experiments.calibration --out=calibration.json
 
 A bot writes up to 7 words from a vocabulary of 3, on one of 12 topics. All 3,280 replies are
 enumerated, so a bot's true mean rating is an exact sum. A conversation is 1 to 4 replies on one
 topic, which share a simulated rater's mood. The logs go through the commands' own estimators.
+`panels.py` has the part about raters who differ or go wrong.
 """
 
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+import pathlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from absl import app, flags
 from scipy import optimize, special
 
+from bpg_jax import files
 from bpg_jax.evaluation.statistics.off_policy import Estimate, estimate_difference
 from bpg_jax.evaluation.statistics.paired import Comparison, paired_comparison
+from experiments.panels import LENIENT, REVERSED, run_panel
 
 WORDS, LONGEST, TOPICS = 3, 7, 12
 END = WORDS
@@ -157,42 +161,58 @@ def _tally(results: Sequence[Estimate | Comparison], truth: float) -> dict[str, 
     }
 
 
-def _table(settings: Sequence[Setting], results: list[list[dict[str, float]]]) -> str:
-    names = list(results[0][0])
+Figures = dict[str, float]
+
+
+class Saved:
+    """Figures that are kept as they come, so that a stopped run goes on where it was."""
+
+    def __init__(self, path: str | None) -> None:
+        self._path = pathlib.Path(path) if path else None
+        is_there = self._path and self._path.exists()
+        self._found = json.loads(self._path.read_text()) if self._path and is_there else {}
+
+    def __call__(self, run: Callable[..., Figures], *arguments: object) -> Figures:
+        if (key := f"{run.__name__}{arguments}") not in self._found:
+            self._found[key] = run(*arguments)
+            if self._path:
+                files.write_json(files.as_path(self._path), self._found)
+        return self._found[key]
+
+
+def _print_table(title: str, rows: dict[tuple[str, float], list[Figures]]) -> None:
+    names = list(dict.fromkeys(name for cells in rows.values() for name in cells[0]))
     lines = [["setting", "true gain", *names], ["---"] * (2 + len(names))]
-    for setting, cells in zip(settings, results, strict=True):
+    for (setting, gain), cells in rows.items():
         figures = [
             f"{cells[-1][name]:.2f}"
             if name == "kl"
-            else " / ".join(f"{100 * cell[name]:.1f}" for cell in cells)
+            else " / ".join(f"{100 * cell[name]:.1f}" for cell in cells if name in cell)
             for name in names
         ]
-        lines.append([setting.name, f"{setting.gain:g}", *figures])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        lines.append([setting, f"{gain:g}", *figures])
+    print(f"\n{title}:\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n")
 
 
 def main(_: Sequence[str]) -> None:
     values = flags.FLAGS
-    rows = []
+    saved, draws = Saved(values.out), (values.logs, values.seed)
     for command, run, settings, sizes in (
         ("evaluate", run_evaluate, EVALUATE, (200, 1000, 3000)),
         ("compare", run_compare, COMPARE, (50, 200, 1000)),
     ):
-        results = [[run(each, n, values.logs, values.seed) for n in sizes] for each in settings]
-        rows += [
-            {"command": command, "size": size, **dataclasses.asdict(setting), **cell}
-            for setting, cells in zip(settings, results, strict=True)
-            for size, cell in zip(sizes, cells, strict=True)
-        ]
-        if not values.json:
-            print(f"\n{command}, in percent, at sizes {' / '.join(map(str, sizes))}:\n")
-            print(_table(settings, results))
-    if values.json:
-        print(json.dumps({"logs": values.logs, "seed": values.seed, "rows": rows}))
+        if command in values.parts:
+            rows = {(x.name, x.gain): [saved(run, x, n, *draws) for n in sizes] for x in settings}
+            _print_table(f"{command}, in percent, at sizes {' / '.join(map(str, sizes))}", rows)
+    if "raters" in values.parts:
+        cases = itertools.product((*LENIENT, *REVERSED), (0.0, 0.4))
+        rows = {(x.name, gain): [saved(run_panel, x, gain, *draws)] for x, gain in cases}
+        _print_table("compare on panels of raters, in percent", rows)
 
 
 if __name__ == "__main__":
     flags.DEFINE_integer("logs", 500, "Simulated logs for each figure.", lower_bound=1)
     flags.DEFINE_integer("seed", 0, "Chooses the task and the logs.", lower_bound=0)
-    flags.DEFINE_bool("json", False, "Print one JSON object in place of the tables.")
+    flags.DEFINE_list("parts", "evaluate,compare,raters", "Which tables to make.")
+    flags.DEFINE_string("out", None, "A JSON file that keeps the figures, and resumes a run.")
     app.run(main)

@@ -30,7 +30,7 @@ _SURE = 0.95  # The chance of a fault at which a rater is named.
 _FALSE_ALARM = 0.005  # The chance of calling anyone constant, if all are sound.
 # What is usual before any rating is seen, as Fisher's z, and how many judgements that is worth.
 _ON_REPLIES, _ON_WORDS, _USUAL_WORTH = 0.5, 0.1, 20
-_VARIETY = 0.3  # How far sound raters lie from what is usual, as a share of it.
+_VARIETY = 0.2  # How far sound raters lie from what is usual, as a share of it.
 _PASSES = 16
 _FAULTS = {
     "reversed": "seems to have the scale reversed",
