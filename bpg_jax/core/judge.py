@@ -3,91 +3,123 @@
 Ratings are f(reply) plus noise, and f has a weighted sum of kernels as its covariance. f is
 represented by M anchor replies (the projected process of Rasmussen and Williams, 2006, §8.3.4).
 That is exact where every rated reply is an anchor. Past that, the ratings enter as running sums, so
-time is linear in their number and memory constant. Use float64: the sums are ill-conditioned.
+time is linear in their number and memory constant.
+
+The sums are ill-conditioned, and every size differs from one fit to the next. So this is NumPy in
+float64 on the host, and nothing is compiled.
 """
 
-import functools
 from typing import NamedTuple
 
-import chex
-import jax
-import jax.numpy as jnp
-from jax import Array
-from jax.scipy.linalg import cho_factor, cho_solve
-from jax.typing import ArrayLike
+import numpy as np
+from scipy import linalg
+
+
+class Variances(NamedTuple):
+    """Targets have the covariance S (fixed + Σ w_k K_k) S + Σ v_j diag(noise_j) + floor I."""
+
+    kernels: np.ndarray  # [K], the w_k
+    noises: np.ndarray  # [J], the v_j
+    slopes: np.ndarray  # [scales]. S has each target's on its diagonal. The first is 1.
 
 
 class Sums(NamedTuple):
     """What some ratings say about f. The sums of two sets of ratings add."""
 
-    gram: Array  # [M, M], Σ k kᵀ / noise
-    moment: Array  # [M], Σ k y / noise
+    gram: np.ndarray  # [M, M], Σ k kᵀ / noise
+    moment: np.ndarray  # [M], Σ k y / noise
+
+    def plus(self, other: "Sums", times: float = 1) -> "Sums":
+        return Sums(self.gram + times * other.gram, self.moment + times * other.moment)
 
 
 class Posterior(NamedTuple):
     """Given a reply's kernel k to the anchors, f has mean k·dual, variance k₀ - kᵀ explained k."""
 
-    dual: Array  # [M]
-    explained: Array  # [M, M]
+    dual: np.ndarray  # [M]
+    explained: np.ndarray  # [M, M]
 
 
-@functools.partial(jax.jit, static_argnames="rounds")
 def fit_variances(
-    kernels: Array, noises: Array, targets: Array, *, floor: ArrayLike, rounds: int
-) -> tuple[Array, Array]:
-    """The weights of kernels [K, n, n] and of diagonal noises [J, n] that make `targets` likeliest.
+    kernels: np.ndarray,  # [K, n, n]
+    noises: np.ndarray,  # [J, n]
+    targets: np.ndarray,  # [n]
+    *,
+    scales: np.ndarray,  # [n], the number of each target's scale
+    fixed: np.ndarray | float,
+    prior: Variances,
+    strength: float,
+    floor: float,
+    steps: int,
+) -> Variances:
+    """The likeliest variances, if `strength` effects had already been seen at the `prior`'s sizes.
 
-    With C the weighted sum plus `floor` I, and α = C⁻¹ y, MacKay's fixed point (1992) is
+    With C the covariance and α = C⁻¹ y, the fit has used γ = w tr(C⁻¹ K) of a kernel's degrees of
+    freedom, on effects whose squares sum to w² αᵀ K α. MacKay's fixed point (1992) is their ratio.
+    With the prior's ν effects of variance w₀ it is
 
-        w_k ← w_k (αᵀ K_k α) / tr(C⁻¹ K_k)
+        w ← (w² αᵀ K α + ν w₀) / (γ + ν)
 
-    The ratio is 1 where the marginal likelihood's gradient in w_k is 0.
+    which stands still where the log-likelihood, less ν/2 (log w + w₀/w), is level. A noise follows
+    the same rule. A squared slope has the same prior, and the slope's log takes a Newton step,
+    with a bound on the Fisher information as the curvature. The prior keeps a few noisy ratings
+    from ruling a kernel out, which would make the judge sure about all that the kernel describes.
     """
-    chex.assert_shape(kernels, (None, len(targets), len(targets)))
-    chex.assert_shape(noises, (None, len(targets)))
 
-    def improve(_: Array, weights: tuple[Array, Array]) -> tuple[Array, Array]:
-        of_kernels, of_noises = weights
-        inverse = _inverse(
-            jnp.tensordot(of_kernels, kernels, 1) + jnp.diag(of_noises @ noises + floor)
+    def improved(
+        now: np.ndarray, first: np.ndarray, fit: np.ndarray, used: np.ndarray
+    ) -> np.ndarray:
+        return (now**2 * fit + strength * first) / np.maximum(now * used + strength, 1e-12)
+
+    found, flat, is_alike = prior, kernels.reshape(len(kernels), -1), scales[:, None] == scales
+    for _ in range(steps):
+        slopes = found.slopes[scales]
+        outer = np.outer(slopes, slopes)
+        signal = outer * (fixed + (found.kernels.astype(flat.dtype) @ flat).reshape(outer.shape))
+        precision = inverse(signal + np.diag(found.noises @ noises + floor))
+        alpha = precision @ targets
+        fit, used = (
+            flat @ (outer * x).ravel().astype(flat.dtype)
+            for x in (np.outer(alpha, alpha), precision)
         )
-        alpha = inverse @ targets
-        traces = kernels.reshape(len(kernels), -1) @ inverse.ravel()
-        fitted = jnp.maximum(kernels @ alpha @ alpha, 0) / jnp.maximum(traces, 1e-12)
-        return of_kernels * fitted, of_noises * (noises @ alpha**2) / (noises @ inverse.diagonal())
+        shared = precision * signal
+        rise, fall, own = (
+            np.bincount(scales, x, len(found.slopes))
+            for x in (alpha * (signal @ alpha), shared.sum(axis=1), (shared * is_alike).sum(axis=1))
+        )
+        gradient = rise - fall + strength * (found.slopes**-2 - 1)
+        moves = np.clip(gradient / (np.abs(fall) + own + 2 * strength + 1), -0.5, 0.5)
+        found = Variances(
+            improved(found.kernels, prior.kernels, fit.clip(0), used.clip(0)),
+            improved(found.noises, prior.noises, noises @ alpha**2, noises @ precision.diagonal()),
+            found.slopes * np.exp(np.append(0, moves[1:])),
+        )
+    return found
 
-    halves = (jnp.full(len(x), 0.5 / len(x), targets.dtype) for x in (kernels, noises))
-    return jax.lax.fori_loop(0, rounds, improve, tuple(halves))
 
-
-@jax.jit
-def rating_sums(to_anchors: Array, targets: Array, precisions: Array) -> Sums:
+def rating_sums(to_anchors: np.ndarray, targets: np.ndarray, precisions: np.ndarray) -> Sums:
     """`to_anchors` is [n, M]. A row whose precision is 0 counts for nothing."""
-    chex.assert_equal_shape_prefix([to_anchors, targets, precisions], 1)
-    weighted = to_anchors * precisions[:, None]
-    return Sums(weighted.T @ to_anchors, targets @ weighted)
+    weighted = to_anchors * np.sqrt(precisions)[:, None]
+    return Sums(weighted.T @ weighted, (targets * precisions) @ to_anchors)
 
 
-@jax.jit
-def dual_weights(among_anchors: Array, sums: Sums) -> Array:
+def dual_weights(among_anchors: np.ndarray, sums: Sums) -> np.ndarray:
     """The posterior's `dual` alone, which is much cheaper than the whole."""
-    chex.assert_equal_shape([among_anchors, sums.gram])
-    return cho_solve(cho_factor(among_anchors + sums.gram), sums.moment)
+    return linalg.cho_solve(linalg.cho_factor(among_anchors + sums.gram), sums.moment)
 
 
-@jax.jit
-def posterior(among_anchors: Array, sums: Sums) -> Posterior:
+def posterior(among_anchors: np.ndarray, sums: Sums) -> Posterior:
     """`among_anchors` must be positive definite: add a little to its diagonal."""
-    explained = _inverse(among_anchors) - _inverse(among_anchors + sums.gram)
+    explained = inverse(among_anchors) - inverse(among_anchors + sums.gram)
     return Posterior(dual_weights(among_anchors, sums), explained)
 
 
-@jax.jit
-def variances(fitted: Posterior, to_anchors: Array, prior: Array) -> Array:
+def variances(fitted: Posterior, to_anchors: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Of f at n replies, or at n weighted sums of replies, whose variances were `prior` [n]."""
-    chex.assert_shape(to_anchors, (len(prior), len(fitted.dual)))
-    return jnp.maximum(prior - ((to_anchors @ fitted.explained) * to_anchors).sum(axis=1), 0)
+    return np.maximum(prior - (to_anchors @ fitted.explained * to_anchors).sum(axis=1), 0)
 
 
-def _inverse(matrix: Array) -> Array:
-    return cho_solve(cho_factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a positive definite matrix."""
+    half = linalg.lapack.dpotri(linalg.cholesky(matrix))[0]
+    return half + np.triu(half, 1).T

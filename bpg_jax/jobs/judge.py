@@ -5,24 +5,24 @@ from typing import Any
 
 from bpg_jax.data.audit import rating_warnings
 from bpg_jax.data.columns import Columns
-from bpg_jax.data.containers.opening import Data, name_of
-from bpg_jax.data.grouping import conversation_ids
+from bpg_jax.data.containers.opening import Data
+from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.notes import counted
-from bpg_jax.data.ratings import single_ratings
 from bpg_jax.data.reading import read_feedback
+from bpg_jax.data.table import table_of
 from bpg_jax.data.text_audit import TextAudit
-from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
-from bpg_jax.inference.features import observe_examples
+from bpg_jax.inference.readings import read
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import usable_examples, warn, weighed
-from bpg_jax.judging.fitting import fit_judge
-from bpg_jax.judging.folder import new_judge_folder, save_judge
+from bpg_jax.judging.criteria import weights_in
+from bpg_jax.judging.fitting import fit_judge, refuse_too_few
+from bpg_jax.judging.folder import StoredJudge, new_judge_folder, save_judge
 from bpg_jax.judging.options import JudgeOptions
-from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.scorecard import WordModel
 from bpg_jax.judging.summary import JudgeSummary
-from bpg_jax.models.folder import load_model
+from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.options import overridden
-from bpg_jax.training.rewards import varied_ratings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,7 @@ class Judged(JudgeSummary):
         return "\n".join([read, self.fit_in_words(), *advice, f"The judge is in {self.out}."])
 
 
+@guarded
 def judge(
     model: PathLike,
     data: Data,
@@ -53,20 +54,21 @@ def judge(
     """
     options, columns = overridden(flags, options, columns)
     folder = new_judge_folder(out, overwrite=overwrite)
-    records, reader = read_feedback(data, columns), load_model(model, **options.keywords)
-    rated, recipe = usable_examples(reader, records), JudgeRecipe()
+    records, criteria = read_feedback(data, columns), weights_in(columns)
+    reader = with_system(load_model(model, **options.keywords), columns.system)
+    rated = usable_examples(reader, records)
     rated = weighed(rated) if options.weigh_raters else rated
-    varied_ratings(rated.records, centre_raters=options.centre_raters)
-    if not conversation_ids(rated.records).any():
-        raise UserError(
-            f"The ratings in {name_of(data)} cover one conversation, so none can be held out. "
-            "Rate more."
-        )
+    refuse_too_few(rated.records, criteria)
     warn(rating_warnings(rated.records) + TextAudit(rated.records).warnings())
-    logprobs, states, _ = observe_examples(reader, rated)
     fitted = fit_judge(
-        rated, logprobs, states, recipe, centre_raters=options.centre_raters, seed=options.seed
+        rated,
+        read(reader, rated),
+        criteria=criteria,
+        centre_raters=options.centre_raters,
+        weigh_raters=options.weigh_raters,
+        seed=options.seed,
     )
-    save_judge(folder, fitted, reader, recipe)
-    ratings = int(single_ratings(enumerate(rated.records)).is_distinct.sum())
+    seen = frozenset(prompt_key(record.prompt) for record in rated.records)
+    save_judge(folder, StoredJudge(fitted, reader, WordModel.fit(rated.records), seen), model)
+    ratings = len(table_of(rated.records))
     return Judged(out=str(out), replies=len(rated), ratings=ratings, **vars(fitted.summary))

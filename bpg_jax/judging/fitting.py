@@ -1,123 +1,111 @@
-"""Fitting a judge to rated replies, and testing it on conversations that it has not seen."""
+"""From rated replies to a judge."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import jax
 import numpy as np
 
-from bpg_jax.core import judge as core
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.grouping import assign_folds, conversation_ids
-from bpg_jax.data.ratings import mean_ratings
-from bpg_jax.judging.description import Description, describe, word_rarity
-from bpg_jax.judging.judge import CHUNK, Judge, in_float64
-from bpg_jax.judging.kernels import Scaling, each_kernel, kernel
+from bpg_jax.data.grouping import conversation_ids
+from bpg_jax.data.notes import counted
+from bpg_jax.data.raters import rater_weights
+from bpg_jax.data.records import Record
+from bpg_jax.data.table import Table, table_of
+from bpg_jax.errors import UserError
+from bpg_jax.inference.readings import Readings
+from bpg_jax.judging.criteria import combined_scale, rows_by_criterion
+from bpg_jax.judging.description import Describer
+from bpg_jax.judging.judge import Judge
+from bpg_jax.judging.kernels import Scaling
 from bpg_jax.judging.observations import Observations, observations_of
 from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.regression import Function, Replies, regress
 from bpg_jax.judging.summary import Tested, summarise
+
+# Ratings of this many conversations could just show a perfect pattern to be more than chance.
+FEWEST_RATINGS = 15
+
+
+def refuse_too_few(records: Sequence[Record], criteria: Mapping[str, float] | None = None) -> None:
+    """Refuses, before any reply is read, feedback in which no pattern could be shown."""
+    table, conversations = table_of(records), conversation_ids(records)
+    for _, rows in rows_by_criterion(table, criteria):
+        if (count := _covered(table, rows, conversations)) < FEWEST_RATINGS:
+            raise UserError(
+                f"The ratings cover {counted(count, 'conversation')}, too few to tell a pattern "
+                f"from chance. Rate replies in at least {FEWEST_RATINGS}. With raters who often "
+                "disagree, expect to need 100 to 300 ratings."
+            )
+        _observed(records, table, 1.0 * rows, centre_raters=False, seed=0)
 
 
 def fit_judge(
     rated: Examples,
-    readings: Any,
-    *former: Any,
+    readings: Readings,
+    *former: object,
+    criteria: Mapping[str, float] | None = None,
     centre_raters: bool = True,
+    weigh_raters: bool = True,
     seed: int = 0,
     recipe: JudgeRecipe = JudgeRecipe(),
 ) -> Judge:
-    """`readings` are the starting model's, from `read`."""
-    logprobs, states, recipe = (readings, *former) if former else (*readings, recipe)
-    records, rarity = rated.records, word_rarity(rated.records)
-    replies = describe(rated, logprobs, states, rarity)
-    means = mean_ratings(records, centre_raters=centre_raters)
-    conversations, chance = conversation_ids(records), np.random.default_rng(seed)
-    observed = observations_of(records, centre_raters=centre_raters, seed=seed)
-    sample = replies.take(np.sort(chance.permutation(len(means))[: recipe.anchors]))
-    scaling = Scaling.of(sample)
-    anchors = scaling(sample)
-    # Whole conversations, so that what replies to one prompt have in common can be seen.
-    places = chance.permutation(conversations.max() + 1)[conversations[observed.replies]]
-    tuning = np.argsort(places, kind="stable")[: recipe.tuning_observations]
-    sizes = np.diff(observed.weights.indptr)[tuning]
-    tuning = tuning[: max((np.cumsum(sizes) <= recipe.tuning_replies).sum(), 1)]
-    weights, noise_weights = _tuned(
-        lambda rows: scaling(replies.take(rows)), observed, tuning, recipe
-    )
-    precisions = 1 / (noise_weights @ observed.noises + recipe.least_noise)
+    """`readings` are the starting model's. `criteria` has the weight of each that counts."""
+    readings = Readings(readings, former[0]) if former else readings  # TEMPORARY
+    records, chance = rated.records, np.random.default_rng(seed)
+    table, conversations = table_of(records), conversation_ids(records)
+    reliability = rater_weights(records, table) if weigh_raters else np.ones(len(table))
+    describer = Describer.of(records)
+    described = describer(rated, readings)
+    sample = described.take(np.sort(chance.permutation(len(rated))[: recipe.anchors]))
+    scaling, places = Scaling.of(sample), chance.permutation(conversations.max() + 1)[conversations]
+    replies = Replies(described=described, scaling=scaling, anchors=scaling(sample), places=places)
 
-    def to_anchors(rows: np.ndarray) -> np.ndarray:
-        return kernel(weights, scaling(replies.take(rows)), anchors)
+    functions: list[list[tuple[float, Function]]] = []
+    tests, noises, settings = [], [], {"centre_raters": centre_raters, "seed": seed}
+    weighed = rows_by_criterion(table, criteria)
+    for _, rows in weighed:
+        # A model's ratings train a function of their own. People's then say how much it counts, so
+        # that no number of cheap ratings can outvote them.
+        hinting, people = [], rows & ~table.by_model
+        if _covered(table, people, conversations) >= FEWEST_RATINGS:
+            cheap = reliability * (rows & table.by_model)
+            if by_model := observations_of(table, cheap, len(rated), **settings):
+                hinting.append(regress(replies, by_model, np.zeros((len(rated), 0)), recipe))
+            rows = people
+        observed = _observed(records, table, reliability * rows, **settings)
+        hints = np.reshape([hint.held_out for hint in hinting], (-1, len(rated))).T
+        fit = regress(replies, observed, hints, recipe)
+        borrowed = zip(fit.hint_weights, (hint.function for hint in hinting), strict=True)
+        functions.append([(1.0, fit.function), *borrowed])
+        tests.append(Tested(observed, fit.held_out, table.only(reliability * rows > 0)))
+        noises.append(fit.noise)
 
-    among = kernel(weights, anchors, anchors) + recipe.jitter * np.eye(anchors.size)
-    folds = assign_folds(conversations, recipe.folds, seed)
-    fitted, held_out = _solved(among, to_anchors, observed, precisions, folds)
+    scale, shares = combined_scale([x for x, _ in weighed], [x.observed.scale for x in tests])
     return Judge(
-        rarity=rarity,
+        describer=describer,
         scaling=scaling,
-        weights=weights,
-        anchors=anchors,
-        fitted=fitted,
-        scale=observed.scale,
-        summary=summarise(
-            records,
-            replies,
-            means,
-            observed.scale.mean + observed.scale.deviation * held_out,
-            Tested(observed.weights @ held_out, observed.targets, conversations[observed.replies]),
-            recipe,
-        ),
+        anchors=replies.anchors,
+        functions=[
+            (float(share * weight), function)
+            for share, own in zip(shares, functions, strict=True)
+            for weight, function in own
+        ],
+        noise=float(shares**2 @ noises),
+        scale=scale,
+        summary=summarise(records, described, conversations, tests, shares, scale, recipe),
     )
 
 
-def _solved(
-    among: np.ndarray,
-    to_anchors: Callable[[np.ndarray], np.ndarray],
-    observed: Observations,
-    precisions: np.ndarray,
-    folds: np.ndarray,
-) -> tuple[core.Posterior, np.ndarray]:
-    """The fit to every observation, and each reply's worth as foretold by the other folds."""
+def _covered(table: Table, rows: np.ndarray, conversations: np.ndarray) -> int:
+    return len(np.unique(conversations[table.replies[rows]]))
 
-    def chunks(rows: np.ndarray, replies: int) -> list[np.ndarray]:
-        return np.array_split(rows, min(-(-replies // CHUNK), len(rows))) if len(rows) else []
 
-    def sums_of(rows: np.ndarray) -> core.Sums:
-        weights, replies = observed.of_their_replies(rows)
-        return core.rating_sums(
-            weights @ to_anchors(replies), observed.targets[rows], precisions[rows]
+def _observed(
+    records: Sequence[Record], table: Table, reliability: np.ndarray, **settings: int
+) -> Observations:
+    if not (observed := observations_of(table, reliability, len(records), **settings)):
+        raise UserError(
+            f"The feedback from {records[0].place} on puts no reply above another, so there is no "
+            "pattern and no signal to learn from. Check --rating_column, or rate both good and bad "
+            "replies."
         )
-
-    held_out, sums = np.zeros(len(folds)), {}
-    with in_float64():
-        for fold in np.unique(folds[observed.replies]):
-            rows = np.flatnonzero(folds[observed.replies] == fold)
-            sums[fold] = _total(map(sums_of, chunks(rows, observed.weights[rows].nnz)))
-        everything = _total(sums.values())
-        for fold, own in sums.items():
-            dual = np.asarray(core.dual_weights(among, jax.tree.map(np.subtract, everything, own)))
-            for rows in chunks(members := np.flatnonzero(folds == fold), len(members)):
-                held_out[rows] = to_anchors(rows) @ dual
-        return jax.device_get(core.posterior(among, everything)), held_out
-
-
-def _tuned(
-    scaled: Callable[[np.ndarray], Description],
-    observed: Observations,
-    rows: np.ndarray,
-    recipe: JudgeRecipe,
-) -> tuple[np.ndarray, np.ndarray]:
-    weights, members = observed.of_their_replies(rows)
-    replies, noises = scaled(members), observed.noises[:, rows]
-    kernels = np.array([weights @ (weights @ each).T for each in each_kernel(replies, replies)])
-    present, noise_weights = noises.any(axis=1), np.ones(len(noises))
-    with in_float64():
-        settings = {"floor": recipe.least_noise, "rounds": recipe.tuning_rounds}
-        fitted = core.fit_variances(kernels, noises[present], observed.targets[rows], **settings)
-        kernel_weights, noise_weights[present] = jax.device_get(fitted)
-    return kernel_weights, noise_weights
-
-
-def _total(parts: Iterable[core.Sums]) -> core.Sums:
-    return functools.reduce(functools.partial(jax.tree.map, np.add), parts)
+    return observed

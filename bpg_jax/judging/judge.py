@@ -1,21 +1,20 @@
 """A fitted judge: what it expects of replies, and how sure it is."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
+from scipy import sparse
 
 from bpg_jax.core import judge as core
 from bpg_jax.data.examples import Examples
 from bpg_jax.inference.readings import Readings
-from bpg_jax.judging.description import Description, describe
+from bpg_jax.judging.description import Describer, Description
 from bpg_jax.judging.kernels import Scaling, kernel, own_kernel
+from bpg_jax.judging.observations import RatingScale
+from bpg_jax.judging.regression import CHUNK, Function
 from bpg_jax.judging.summary import JudgeSummary
-
-CHUNK = 1024  # Replies whose kernel to the anchors is held at once.
 
 
 class Estimate(NamedTuple):
@@ -25,47 +24,59 @@ class Estimate(NamedTuple):
     error: np.ndarray  # A standard deviation. The noise of a single rating comes on top.
 
 
-class RatingScale(NamedTuple):
-    mean: float
-    deviation: float
-    lowest: float
-    highest: float
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Judge:
-    rarity: np.ndarray  # For `describe`.
+    """A reply's worth is a weighted sum of independent functions, in standard deviations.
+
+    There is one for each criterion, and one more where a model rater gave ratings of it too.
+    """
+
+    describer: Describer
     scaling: Scaling
-    weights: np.ndarray  # Of the kernels.
     anchors: Description  # Scaled.
-    fitted: core.Posterior  # Of standardised ratings.
+    functions: Sequence[tuple[float, Function]]
+    noise: float  # The variance of one rating about the worth, in the same unit.
     scale: RatingScale
     summary: JudgeSummary
 
-    def describe(self, examples: Examples, readings: Readings) -> Description:
-        return describe(examples, *readings, self.rarity)
+    @property
+    def rarity(self) -> np.ndarray:  # TEMPORARY
+        return self.describer.rarity
 
-    def doubts(self, replies: Description, groups: np.ndarray) -> np.ndarray:
-        """The standard deviation of each reply's difference from the mean of its group."""
-        scaled, same = self.scaling(replies), groups[:, None] == groups
-        contrasts = np.eye(len(groups)) - same / same.sum(axis=1, keepdims=True)
-        prior = (contrasts @ kernel(self.weights, scaled, scaled) * contrasts).sum(axis=1)
-        to_anchors = contrasts @ kernel(self.weights, scaled, self.anchors)
-        return np.sqrt(self._variances(to_anchors, prior))
+    def ratings(self, replies: Description) -> np.ndarray:  # TEMPORARY
+        return self.predict(replies).value
+
+    def describe(self, examples: Examples, readings: Readings) -> Description:
+        """`readings` must come from the model that the judge was fitted through."""
+        return self.describer(examples, readings)
 
     def predict(self, replies: Description) -> Estimate:
         """The mean rating that each reply would get from many raters."""
-        values, variances = [], []
-        for first in range(0, replies.size, CHUNK):
-            chunk = self.scaling(replies.take(slice(first, first + CHUNK)))
-            to_anchors = kernel(self.weights, chunk, self.anchors)
-            values.append(self._ratings(to_anchors))
-            variances.append(self._variances(to_anchors, own_kernel(self.weights, chunk)))
-        return Estimate(np.concatenate(values), np.sqrt(np.concatenate(variances)))
+        means, variances = np.zeros((2, replies.size))
+        for rows, chunk in self._chunks(replies):
+            for share, (weights, fitted) in self.functions:
+                to_anchors, prior = kernel(weights, chunk, self.anchors), own_kernel(weights, chunk)
+                means[rows] += share * to_anchors @ fitted.dual
+                variances[rows] += share**2 * core.variances(fitted, to_anchors, prior)
+        mean, deviation, lowest, highest = self.scale
+        return Estimate(
+            np.clip(mean + deviation * means, lowest, highest), deviation * np.sqrt(variances)
+        )
 
-    def ratings(self, replies: Description) -> np.ndarray:
-        """`predict`'s values alone, for a few replies."""
-        return self._ratings(kernel(self.weights, self.scaling(replies), self.anchors))
+    def worth(self, replies: Description) -> np.ndarray:
+        """`predict`'s values, but free to pass the ends of the scale: the best do not all tie."""
+        means = np.zeros(replies.size)
+        for rows, chunk in self._chunks(replies):
+            for share, (weights, fitted) in self.functions:
+                means[rows] += share * kernel(weights, chunk, self.anchors) @ fitted.dual
+        return self.scale.mean + self.scale.deviation * means
+
+    def doubts(self, replies: Description, groups: np.ndarray) -> np.ndarray:
+        """The standard deviation of each reply's difference from the mean of its group."""
+        same = sparse.csr_array(groups[:, None] == groups, dtype=float)
+        contrasts = sparse.eye_array(len(groups)) - same / same.sum(axis=1)[:, None]
+        variances = self.covariance(replies, contrasts).diagonal()
+        return self.scale.deviation * np.sqrt(variances.clip(0))
 
     def gain(self, before: Description, after: Description) -> tuple[float, float]:
         """The mean rise in rating between replies to the same prompts, and its standard error.
@@ -73,28 +84,22 @@ class Judge:
         The judge errs alike on replies that are alike, so its own doubt does not average out over
         prompts. The error adds that doubt to the chance in the choice of prompts.
         """
-        old, new = self.scaling(before), self.scaling(after)
-        to_old, to_new = (kernel(self.weights, side, self.anchors) for side in (old, new))
-        rises = self._ratings(to_new) - self._ratings(to_old)
-        among = [
-            kernel(self.weights, *pair).mean() for pair in ((old, old), (new, new), (old, new))
-        ]
-        prior = np.array([among[0] + among[1] - 2 * among[2]])
-        [doubt] = self._variances((to_new - to_old).mean(axis=0, keepdims=True), prior)
-        return float(rises.mean()), float(np.sqrt(doubt + rises.var() / len(rises)))
+        count, deviation = before.size, self.scale.deviation
+        old, new = self.predict(both := before + after).value.reshape(2, count) / deviation
+        doubt = self.covariance(both, np.repeat([[-1, 1]], count, axis=1) / count).item()
+        error = np.sqrt(max(doubt, 0) + (new - old).var() / count)
+        return float(deviation * (new - old).mean()), float(deviation * error)
 
-    def _ratings(self, to_anchors: np.ndarray) -> np.ndarray:
-        mean, deviation, lowest, highest = self.scale
-        return np.clip(mean + deviation * (to_anchors @ self.fitted.dual), lowest, highest)
+    def covariance(self, replies: Description, sums: np.ndarray | sparse.sparray) -> np.ndarray:
+        """The doubt [n, n] about n weighted `sums` [n, replies] of worth, in squared deviations."""
+        scaled, total = self.scaling(replies), np.zeros((sums.shape[0],) * 2)
+        for share, (weights, fitted) in self.functions:
+            to_anchors = sums @ kernel(weights, scaled, self.anchors)
+            prior = sums @ (sums @ kernel(weights, scaled, scaled)).T
+            total += share**2 * (prior - to_anchors @ fitted.explained @ to_anchors.T)
+        return total
 
-    def _variances(self, to_anchors: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        explained = (to_anchors @ self.fitted.explained * to_anchors).sum(axis=1)
-        return np.maximum(prior - explained, 0) * self.scale.deviation**2
-
-
-@contextlib.contextmanager
-def in_float64() -> Iterator[None]:
-    """A TPU has no float64 to speak of, so there its host does the work."""
-    backend = "cpu" if jax.default_backend() == "tpu" else None
-    with jax.enable_x64(), jax.default_device(jax.local_devices(backend=backend)[0]):
-        yield
+    def _chunks(self, replies: Description) -> Iterator[tuple[slice, Description]]:
+        for first in range(0, replies.size, CHUNK):
+            rows = slice(first, first + CHUNK)
+            yield rows, self.scaling(replies.take(rows))

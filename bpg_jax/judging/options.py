@@ -8,7 +8,7 @@ from bpg_jax.options import option
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JudgeOptions(Loading):
-    centre_raters: bool = option(True, "Remove each named rater's leniency.")
+    centre_raters: bool = option(True, "Allow for each named rater's leniency.")
     weigh_raters: bool = option(
         True, "Give no weight to a rater who is reversed, constant or random."
     )

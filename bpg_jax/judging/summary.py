@@ -1,28 +1,23 @@
 """How well a judge foretells held-out ratings, and what it finds that raters reward."""
 
-import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from bpg_jax.data.audit import agreement
-from bpg_jax.data.ratings import SINGLE, single_ratings, winsorised
+from bpg_jax.data.ratings import tamed
 from bpg_jax.data.records import Record
-from bpg_jax.data.words import words
-from bpg_jax.judging.description import MEASUREMENTS, Description
+from bpg_jax.data.table import RATING, Table
+from bpg_jax.judging.description import Description
+from bpg_jax.judging.observations import Observations, RatingScale
 from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.tastes import Evidence, standard, trait_effects, word_effects
 
-_TRAITS = {
-    "length": "being longer",
-    "finished": "being finished",
-    "mean log-prob": "being what the model would say",
-    "repeated pairs": "repeating itself",
-    "covers the turn": "taking up the last turn's words",
-}
-_SHOWN, _COMMON_WORDS, _FEWEST_USES, _MOST_REPLIES = 8, 400, 10, 10_000
-_CLEAR = 3.0  # Standard errors.
+_SHOWN = 8  # Words.
+_REGULAR = 8  # Ratings, from which a rater is tested against their own mean.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,93 +63,73 @@ class JudgeSummary:
 
 
 class Tested(NamedTuple):
-    """For each observation, as foretold from other conversations."""
+    """One criterion's feedback, and each reply's worth as foretold from other conversations."""
 
-    foretold: np.ndarray
-    actual: np.ndarray
-    conversations: np.ndarray
+    observed: Observations
+    held_out: np.ndarray
+    table: Table
 
 
 def summarise(
     records: Sequence[Record],
     replies: Description,
-    means: np.ndarray,
-    held_out: np.ndarray,
-    tested: Tested,
+    conversations: np.ndarray,
+    tests: Sequence[Tested],
+    shares: np.ndarray,
+    scale: RatingScale,
     recipe: JudgeRecipe,
 ) -> JudgeSummary:
-    correlation, z = skill(*tested)
-    singles, trusted = single_ratings(enumerate(records)), z >= recipe.evidence
-    plain, single_correlation = singles.only(singles.kinds == SINGLE), correlation
-    if len(plain.values):
-        single_correlation = (
-            _standard(held_out[plain.replies]) * _standard(winsorised(plain.values))
-        ).mean()
-    effects = _word_effects(records, held_out, means) if trusted else {}
-    ranked = sorted(effects.items(), key=lambda item: -abs(item[1]))
+    """Each criterion counts by its share. The figures for one rating are of the weightiest."""
+    parts = [
+        share
+        * _within_raters(x.observed, np.c_[x.observed.weights @ x.held_out, x.observed.targets])
+        for share, x in zip(shares, tests, strict=True)
+    ]
+    foretold, actual = np.concatenate(parts).T
+    clusters = np.concatenate([conversations[x.observed.replies] for x in tests])
+    correlation, z = skill(foretold, actual, clusters)
+    words, traits, trusted = {}, {}, z >= recipe.evidence
+    if trusted:
+        weights = sparse.csr_array(sparse.vstack([x.observed.weights for x in tests]))
+        worth = shares @ [x.held_out for x in tests]
+        evidence = Evidence(worth, scale.deviation, weights, actual)
+        words, traits = word_effects(records, evidence), trait_effects(replies, evidence)
+    ranked = sorted(words.items(), key=lambda item: -abs(item[1]))
+
+    _, held_out, table = tests[np.abs(shares).argmax()]
+    singles = table.only((table.measures == table.main) & (table.kinds == RATING))
+    single_correlation = correlation
+    if len(singles):
+        single_correlation = standard(held_out[singles.replies]) @ standard(tamed(singles))
+        single_correlation /= len(singles)
     return JudgeSummary(
         correlation=correlation,
         z=z,
         trusted=trusted,
-        information=float(
-            -len(tested.actual) / 2 * np.log1p(-(np.clip(correlation, 0, 0.99) ** 2))
-        ),
+        information=float(-len(actual) / 2 * np.log1p(-(np.clip(correlation, 0, 0.99) ** 2))),
         single_correlation=float(single_correlation),
-        agreement=agreement(singles).correlation,
+        agreement=agreement(table).correlation,
         rewarded=dict([item for item in ranked if item[1] > 0][:_SHOWN]),
         punished=dict([item for item in ranked if item[1] < 0][:_SHOWN]),
-        traits=_trait_effects(replies, held_out, means) if trusted else {},
+        traits=traits,
     )
 
 
 def skill(
-    held_out: np.ndarray, means: np.ndarray, conversations: np.ndarray
+    foretold: np.ndarray, actual: np.ndarray, conversations: np.ndarray
 ) -> tuple[float, float]:
     """The correlation, and that in standard errors clustered by conversation."""
-    terms = _standard(held_out) * _standard(means)
+    terms = standard(foretold) * standard(actual)
     # Each fold both teaches the others and tests them, which doubles the variance on noise. The
     # terms are not centred, so that a handful of conversations can never be convincing.
     error = np.sqrt(2) * np.linalg.norm(np.bincount(conversations, terms)) / len(terms)
     return float(terms.mean()), float(terms.mean() / error) if error else 0.0
 
 
-def _word_effects(
-    records: Sequence[Record], held_out: np.ndarray, means: np.ndarray
-) -> dict[str, float]:
-    """A ridge regression on common words, so that a word gets no credit for its neighbours."""
-    rows = np.arange(len(records))[:: -(-len(records) // _MOST_REPLIES)]
-    used = [set(words(records[row].completion or "")) for row in rows]
-    counts = collections.Counter(word for reply in used for word in sorted(reply))
-    common = [word for word, n in counts.most_common(_COMMON_WORDS) if n >= _FEWEST_USES]
-    uses = np.array([[word in reply for word in common] for reply in used], float)
-    centred = uses - uses.mean(axis=0)
-    gram = centred.T @ centred + _FEWEST_USES * np.eye(len(common))
-    effects = np.linalg.solve(gram, centred.T @ held_out[rows])
-    return {
-        word: float(effect)
-        for word, effect, column in zip(common, effects, uses.T, strict=True)
-        if _is_borne_out(effect, column, means[rows])
-    }
-
-
-def _trait_effects(
-    replies: Description, held_out: np.ndarray, means: np.ndarray
-) -> dict[str, float]:
-    effects = {}
-    for name, label in _TRAITS.items():
-        values = replies.measurements[:, MEASUREMENTS.index(name)]
-        if (more := values > values.mean()).any() and not more.all():
-            effect = float(held_out[more].mean() - held_out[~more].mean())
-            if _is_borne_out(effect, more.astype(float), means):
-                effects[label] = effect
-    return effects
-
-
-def _is_borne_out(effect: float, having: np.ndarray, means: np.ndarray) -> bool:
-    """Whether the ratings themselves clearly lean the same way."""
-    lean = (_standard(having) * _standard(means)).mean() * np.sqrt(len(means))
-    return bool(lean * np.sign(effect) >= _CLEAR)
-
-
-def _standard(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / (values.std() or 1)
+def _within_raters(observed: Observations, columns: np.ndarray) -> np.ndarray:
+    """Less each measure's and regular rater's mean: knowing who rated a reply is no skill."""
+    own = observed.measures[:, None] == np.flatnonzero(~observed.is_contrast)
+    regulars = observed.raters[:, np.flatnonzero(observed.raters.sum(axis=0) >= _REGULAR)]
+    design = sparse.hstack([sparse.csr_array(own, dtype=float), regulars])
+    means = np.linalg.lstsq((design.T @ design).toarray(), design.T @ columns)[0]
+    return (columns - design @ means).round(9)

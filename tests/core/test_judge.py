@@ -10,7 +10,7 @@ def radial(a, b):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_with_every_reply_an_anchor_it_is_the_exact_gaussian_process(seed, float64, either_way):
+def test_with_every_reply_an_anchor_it_is_the_exact_gaussian_process(seed):
     chance = np.random.default_rng(seed)
     x, new, y = chance.normal(size=(12, 4)), chance.normal(size=(5, 4)), chance.normal(size=12)
     noise, among, cross = chance.uniform(0.1, 1, 12), radial(x, x), radial(new, x)
@@ -21,7 +21,7 @@ def test_with_every_reply_an_anchor_it_is_the_exact_gaussian_process(seed, float
     np.testing.assert_allclose(judge.variances(fitted, cross, np.ones(5)), expected, atol=1e-10)
 
 
-def test_anchors_that_span_the_features_give_ridge_regression_on_every_row(float64, either_way):
+def test_anchors_that_span_the_features_give_ridge_regression_on_every_row():
     chance = np.random.default_rng(0)
     x, y, anchors = (
         chance.normal(size=(200, 3)),
@@ -31,30 +31,39 @@ def test_anchors_that_span_the_features_give_ridge_regression_on_every_row(float
     halves = [
         judge.rating_sums(x[s] @ anchors.T, y[s], np.full(100, 2.0)) for s in np.s_[:100, 100:]
     ]
-    sums = judge.Sums(*(a + b for a, b in zip(*halves, strict=True)))
+    sums = judge.Sums.plus(*halves)
     ridge = np.linalg.solve(x.T @ x + 0.5 * np.eye(3), x.T @ y)
     np.testing.assert_allclose(judge.dual_weights(anchors @ anchors.T, sums) @ anchors, ridge)
 
 
-def test_the_fixed_point_is_the_marginal_likelihood_s_maximum(float64):
+@pytest.mark.parametrize("strength", [0, 2])
+def test_the_fixed_point_is_the_posterior_s_maximum(strength):
     chance = np.random.default_rng(0)
-    parts = chance.normal(size=(2, 80, 6))
+    parts, scales = chance.normal(size=(2, 80, 6)), np.arange(80) % 2
     kernels, noises = parts @ parts.swapaxes(1, 2) / 6, 1 / chance.integers(1, 5, (1, 80))
-    y = (parts[0] + 0.5 * parts[1]) @ chance.normal(size=6) + chance.normal(size=80) * noises[
-        0
-    ] ** 0.5
+    worth = (parts[0] + 0.5 * parts[1]) @ chance.normal(size=6)
+    y = worth * (1 - 0.6 * scales) + chance.normal(size=80) * noises[0] ** 0.5
+    first = np.array([0.2, 0.3, 0.5, 1])
 
     def surprise(logs):
-        a, b, c = np.exp(logs)
-        covariance = a * kernels[0] + b * kernels[1] + np.diag(c * noises[0] + 0.02)
-        return np.linalg.slogdet(covariance)[1] + y @ np.linalg.solve(covariance, y)
+        a, b, c, square = np.exp(logs)
+        slopes = np.where(scales, square**0.5, 1)
+        signal = np.outer(slopes, slopes) * (0.1 + a * kernels[0] + b * kernels[1])
+        covariance = signal + np.diag(c * noises[0] + 0.02)
+        from_prior = strength * (logs + first / np.exp(logs)).sum()
+        return np.linalg.slogdet(covariance)[1] + y @ np.linalg.solve(covariance, y) + from_prior
 
-    best = np.exp(optimize.minimize(surprise, np.zeros(3)).x)
-    found = judge.fit_variances(kernels, noises, y, floor=0.02, rounds=50)
-    np.testing.assert_allclose(np.concatenate(found), best, rtol=1e-3)
-
-
-def test_a_kernel_that_is_all_zero_does_no_harm(float64):
-    y = np.random.default_rng(0).normal(size=20)
-    found = judge.fit_variances(np.zeros((1, 20, 20)), np.ones((1, 20)), y, floor=0.0, rounds=5)
-    np.testing.assert_allclose(np.concatenate(found), [0, np.mean(y**2)])
+    best = np.exp(optimize.minimize(surprise, np.zeros(4)).x)
+    prior = judge.Variances(first[:2], first[2:3], np.ones(2))
+    found = judge.fit_variances(
+        kernels,
+        noises,
+        y,
+        scales=scales,
+        fixed=0.1,
+        prior=prior,
+        strength=strength,
+        floor=0.02,
+        steps=80,
+    )
+    np.testing.assert_allclose([*found.kernels, *found.noises, found.slopes[1] ** 2], best, 2e-3)

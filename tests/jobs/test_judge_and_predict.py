@@ -73,32 +73,69 @@ def test_a_judge_of_noise_says_so_and_names_no_taste(tiny_model, rated_log, tmp_
 def test_nothing_is_overwritten_but_a_judge_and_that_only_when_asked(
     judged, tiny_model, rated_log, tmp_path
 ):
+    (tmp_path / "notes.txt").touch()
     with pytest.raises(bpg_jax.UserError, match="other work"):
-        bpg_jax.judge(tiny_model, rated_log, tiny_model, overwrite=True)
+        bpg_jax.judge(tiny_model, rated_log, tmp_path, overwrite=True)
     with pytest.raises(bpg_jax.UserError, match="would replace an input"):
         bpg_jax.predict(judged.out, rated_log, rated_log, overwrite=True)
     shutil.copytree(judged.out, copy := tmp_path / "copy")
     with pytest.raises(bpg_jax.UserError, match="--overwrite"):
         bpg_jax.judge(tiny_model, rated_log, copy)
-    assert bpg_jax.judge(copy / "model", rated_log, copy, overwrite=True).ratings == 400
+    assert bpg_jax.judge(tiny_model, rated_log, copy, overwrite=True).ratings == 400
     assert bpg_jax.predict(copy, rated_log, tmp_path / "p.jsonl").mean_predicted_rating < 2
 
 
-def test_a_damaged_or_wrong_folder_is_named(judged, tiny_model, rated_log, tmp_path):
-    shutil.copytree(judged.out, copy := tmp_path / "copy")
-    arrays = bytearray((copy / "judge.safetensors").read_bytes())
-    arrays[-1] ^= 1
-    (copy / "judge.safetensors").write_bytes(arrays)
-    for folder, message in ((copy, "damaged"), (tiny_model, "not a judge's folder")):
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("judge.json", b'"lowest": 10', b'"lowest": 11'),
+        ("private/text.json", b"here", b"hare"),
+        ("private/judge.safetensors", b"\x80?", b"\x80>"),
+    ],
+)
+def test_a_changed_number_is_named_as_damage(name, old, new, judged, rated_log, tmp_path):
+    path = shutil.copytree(judged.out, tmp_path / "copy") / name
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(bpg_jax.UserError, match="damaged"):
+        bpg_jax.predict(tmp_path / "copy", rated_log)
+
+
+def test_users_words_are_private_and_a_wrong_folder_is_named(
+    judged, tiny_model, rated_log, tmp_path
+):
+    copy = shutil.copytree(judged.out, tmp_path / "copy")
+    assert sorted(path.name for path in copy.iterdir()) == ["judge.json", "model", "private"]
+    assert "here" not in (copy / "judge.json").read_text()
+    assert not (copy / "private").stat().st_mode & 0o077
+    shutil.rmtree(copy / "private")
+    for folder, message in ((copy, "lost its private/"), (tiny_model, "not a judge's folder")):
         with pytest.raises(bpg_jax.UserError, match=message):
-            bpg_jax.predict(folder, rated_log, tmp_path / "p.jsonl")
+            bpg_jax.predict(folder, rated_log)
+
+
+def test_a_scorecard_counts_only_conversations_that_the_judge_never_saw(judged, rated_log):
+    rows = [{"prompt": x["prompt"], "completion": x["completion"]} for x in lines(rated_log)[:60]]
+    rows = [row | {"rating": int(served(row))} for row in rows]
+    assert bpg_jax.predict(judged.out, rows).scorecard is None
+    new = [row | {"prompt": f"table {n} soup"} for n, row in enumerate(rows[:40])]
+    result = bpg_jax.predict(judged.out, rows + new)
+    assert result.scorecard.replies == 40
+    assert list(result.scorecard.correlations) == ["judge", "length", "TF-IDF"]
+    for value, low, high in result.scorecard.correlations.values():
+        assert 0.5 < low <= value <= high < 1.001
+    assert "1.00 to 1.00); the judge is behind" in str(result)  # Here length tells all.
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"rating": 1}, "no signal"), ({"conversation_id": "a"}, "one conv")]
+    ("change", "message"),
+    [
+        (lambda n: {"rating": 1}, "no signal"),
+        (lambda n: {"rating": n % 2, "rater": "ab"[n % 2]}, "no pattern"),
+        (lambda n: {"conversation_id": f"{n % 5}"}, "5 conversations.*at least 15"),
+    ],
 )
 def test_unusable_ratings_are_refused(change, message, tiny_model, rated_log, tmp_path):
-    write_records(tmp_path / "r.jsonl", [row | change for row in lines(rated_log)])
-    with pytest.raises(bpg_jax.UserError, match=message):
-        bpg_jax.judge(tiny_model, tmp_path / "r.jsonl", tmp_path / "judge")
+    rows = [row | change(n) for n, row in enumerate(lines(rated_log))]
+    with pytest.raises(bpg_jax.UserError, match=f"(?i){message}"):
+        bpg_jax.judge(tiny_model, rows, tmp_path / "judge")
     assert not (tmp_path / "judge").exists()
