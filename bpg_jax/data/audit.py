@@ -36,7 +36,7 @@ class Measured:
     ratings: int
     mean: float
     histogram: dict[str, int]
-    used: bool  # Whether training reads it.
+    used: bool  # Whether it is about the criterion that is learned.
 
 
 def measured(table: Table) -> list[Measured]:
@@ -61,10 +61,11 @@ def rating_warnings(records: Sequence[Record]) -> list[str]:
 def warnings_about(table: Table, agreed: Agreement) -> list[str]:
     if not len(table):
         return [
-            "No reply is rated. Name the ratings with --rating_column or --ratings_file, or "
+            table.unmatched
+            or "No reply is rated. Name the ratings with --rating_column or --ratings_file, or "
             "collect some with `bpg rate`."
         ]
-    found = list(_about_criteria(table))
+    found = [*filter(None, [table.unmatched]), *_about_criteria(table)]
     table = table.only(table.on_criterion)
     if nothing := _no_signal(table):
         return [*found, nothing]
@@ -94,10 +95,9 @@ def warnings_about(table: Table, agreed: Agreement) -> list[str]:
 def _about_criteria(table: Table) -> Iterator[str]:
     if table.undecided:
         yield table.undecided
-    elif others := table.other_criteria:
-        main = f"is about {shown(table.criterion)}" if table.criterion else "names no criterion"
+    elif table.criterion and (others := table.other_criteria):
         yield (
-            f"The bot is judged by the feedback that {main}, and not by "
+            f"The bot is judged by {shown(table.criterion)}, and not by "
             f"{', '.join(map(shown, others[:5]))}. To mix them, give weights with --criteria."
         )
 

@@ -101,8 +101,7 @@ def _content(judgement: Judgement, records: Sequence[Record]) -> object:
     """What stays the same when a file is moved, reordered or exported again."""
     first = judgement[0][1]
     said = frozenset((records[index].identity, entry.value) for index, entry in judgement)
-    about = (first.group, first.value) if first.kind == "conversation" else said
-    return (first.kind, folded(first.rater or ""), first.criterion, first.by_model, about)
+    return (first.kind, folded(first.rater or ""), first.criterion, first.by_model, said)
 
 
 def fingerprint(record: Record) -> str:

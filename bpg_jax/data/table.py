@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, get_args
 import numpy as np
 
 from bpg_jax.data.fields.numbers import folded
-from bpg_jax.data.notes import shown
+from bpg_jax.data.notes import counted, shown
 from bpg_jax.data.records import Feedback, Kind, Record
 from bpg_jax.errors import UserError
 
@@ -52,6 +52,7 @@ class Table:
     cells: Cells
     labels: np.ndarray  # Indexes into `label_list`.
     label_list: list[Feedback]  # Each distinct rater, scale, wave and so on, with no value.
+    lone: int = 0  # Sides of comparisons that have no row.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -135,10 +136,20 @@ class Table:
             f"them with --criteria={weights}, with a minus where less is better."
         )
 
+    @property
+    def unmatched(self) -> str | None:
+        """A sentence, if any comparison lacks its other side."""
+        if not self.lone:
+            return None
+        return (
+            f"The other reply is missing from {counted(self.lone, 'comparison')}, and one side "
+            "alone tells nothing. Give --data every file that has rows with their comparison_id."
+        )
+
     def about_worth(self) -> "Table":
         """The rows `on_criterion`. Refuses to guess among criteria."""
-        if self.undecided:
-            raise UserError(self.undecided)
+        if why := self.undecided or (None if len(self) else self.unmatched):
+            raise UserError(why)
         return self.only(self.on_criterion)
 
     def weights(self, replies: int) -> "sparse.csr_array":
@@ -210,7 +221,8 @@ def _rows(
     label_list: list[Feedback],
 ) -> Table:
     """From each reply's part in each judgement. Rows are in the order of their first parts."""
-    is_side = np.array([_KINDS.index(x.kind) >= COMPARISON for x in label_list], bool)[labels]
+    kinds = np.array([_KINDS.index(x.kind) for x in label_list], np.int8)[labels]
+    is_side = kinds >= COMPARISON
     # A row is known, at first, by the index of the part that leads it.
     leaders = np.arange(len(values))
     turns = np.flatnonzero(~is_side & (groups != 0))
@@ -231,6 +243,9 @@ def _rows(
         cells=Cells((np.cumsum(is_leader) - 1)[rows], replies[parts], shares),
         labels=labels[is_leader],
         label_list=label_list,
+        lone=int(
+            (kinds == COMPARISON).sum() - (kinds[np.unique(contrasts[1])] == COMPARISON).sum()
+        ),
     )
 
 

@@ -127,7 +127,7 @@ def _measure_lines(measure: audit.Measured, people: str) -> Iterator[str]:
         f"on the scale {measure.scale}" * bool(measure.scale),
         "by a model" if measure.labelled_by == "model" else people,
     ]
-    yield f"{' '.join(filter(None, words))}, mean {measure.mean:.4g}" + " (not used)" * (
+    yield f"{' '.join(filter(None, words))}, mean {measure.mean:.4g}" + " (kept apart)" * (
         not measure.used
     )
     width, most = max(map(len, measure.histogram)), max(measure.histogram.values())
@@ -168,7 +168,13 @@ def _example_lines(number: int, example: dict[str, Any]) -> Iterator[str]:
         for name, label in (("reasoning_content", "reasoning"), ("tool_calls", "calls")):
             if name in turn:
                 yield part(label, json.dumps(turn[name], ensure_ascii=False))
-    yield part("ratings", ", ".join(f"{x:g}" for x in example["ratings"]) or "none")
+    criteria = example.get("criteria") or [None] * len(example["ratings"])
+    ratings = zip(example["ratings"], criteria, strict=True)
+    said = [f"{x:g} for {name}" if name else f"{x:g}" for x, name in ratings]
+    if said or "comparisons" not in example:
+        yield part("ratings", ", ".join(said) or "none")
+    if "comparisons" in example:
+        yield part("compared", ", ".join(example["comparisons"]))
     for name, label in (("conversation_rating", "whole chat"), ("correction", "correction")):
         if name in example:
             yield part(label, str(example[name]))

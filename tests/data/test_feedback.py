@@ -2,13 +2,11 @@
 
 import random
 
-import numpy as np
 import pytest
 
 import bpg_jax
 from bpg_jax.data.ratings import mean_ratings
 from bpg_jax.data.reading import read_feedback, read_rated
-from bpg_jax.judging.observations import observations_of
 from experiments.feedback import five_raters
 from tests.data.data_files import assistant, brief, read, user
 
@@ -22,18 +20,13 @@ def test_a_conversation_s_rating_is_one_rating_of_all_its_turns():
     ]
     audit = bpg_jax.check(rows)
     assert (audit.replies, audit.ratings, audit.mean_rating, audit.skipped) == (3, 2, 50, {})
-    observed = observations_of(read_feedback(rows), centre_raters=True, seed=0)
-    assert (observed.weights.toarray().tolist(), observed.targets.tolist()) == (
-        [[0.5, 0.5, 0], [0, 0, 1]],
-        [1, -1],
-    )
     plain = [{"messages": CHAT, "rating": 80}]
     assert [bpg_jax.check(plain, whole_conversations=x).replies for x in (False, True)] == [1, 2]
     with pytest.raises(bpg_jax.UserError, match="only whole conversations"):
         read_rated(rows)
 
 
-def test_a_comparison_is_a_difference_and_a_correction_wins_one():
+def test_comparisons_and_corrections_are_not_ratings():
     rows = [
         {"prompt": "p", "chosen": "x", "rejected": "y"},
         {"prompt": "p", "response_a": "y", "response_b": "z", "winner": "tie"},
@@ -41,16 +34,8 @@ def test_a_comparison_is_a_difference_and_a_correction_wins_one():
     ]
     records = read_feedback(rows)
     assert [record.completion for record in records] == list("xyzw")
-    observed = observations_of(records, centre_raters=True, seed=0)
-    found = set()
-    for weights, target in zip(
-        observed.weights.toarray(), observed.targets * observed.scale.deviation, strict=True
-    ):
-        sign = np.sign(weights[weights != 0][0])
-        found.add((*(sign * weights), round(sign * target, 9)))
-    assert found == {(1, -1, 0, 0, 1), (0, 1, -1, 0, 0), (0, 0, 1, -1, -1)}
     audit = bpg_jax.check(rows)
-    assert (audit.comparisons, audit.corrections, audit.skipped) == (2, 1, {})
+    assert (audit.comparisons, audit.ties, audit.corrections, audit.ratings) == (2, 1, 1, 0)
     assert "w" not in [record.completion for record in read_rated(rows)]  # No bot wrote it.
 
 
@@ -66,8 +51,8 @@ def test_other_kinds_join_the_scale_of_the_plain_ratings():
 def test_criteria_are_weighed():
     row, parts = {"prompt": "p", "completion": "c"}, {"Helpful": 5, "rude": 1}
     for rows in ([row | parts], [row | {"rating": parts}]):
-        assert brief(read(rows, criteria="helpful=3,rude=-1")[0]) == [("p", "c", (3.5,))]
-    assert "counts as unrated" in read([row | parts, row | {"rude": 1}], criteria="helpful,rude")[1]
+        assert brief(read(rows, criteria="helpful=3,rude=-1")[0]) == [("p", "c", (3.5, 5, 1))]
+    assert "no overall rating" in read([row | parts, row | {"rude": 1}], criteria="helpful,rude")[1]
     with pytest.raises(bpg_jax.UserError, match="No row has the criterion 'kind'"):
         read([row | parts], criteria="helpful,kind")
 

@@ -9,7 +9,7 @@ import bpg_jax
 from bpg_jax.data.feedback import fingerprint, union
 from bpg_jax.data.ratings import mean_ratings
 from bpg_jax.data.reading import read_feedback
-from bpg_jax.data.records import Feedback
+from bpg_jax.data.records import Feedback, Message, Record, rated
 from bpg_jax.data.scales import clash
 from bpg_jax.data.table import COMPARISON, CONVERSATION, CORRECTION, RATING, table_of
 from bpg_jax.data.writing import to_rows
@@ -93,6 +93,24 @@ def test_written_rows_read_back_the_same():
     assert len(set(map(fingerprint, records))) == len(records) - 1  # Two turns share a rating.
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["", " a\n", '["a"]', '{"content": "a"}', "null", "#NAME?", "\n\nHuman: a\n\nAssistant: b"],
+)
+def test_any_text_reads_back_the_same(text):
+    records = [Record(prompt=(Message("user", text),), completion=text, feedback=rated(1))]
+    assert read_feedback(list(to_rows(records))) == records
+
+
+def test_half_a_comparison_is_named():
+    half = pair("a", "b")[:1]
+    assert "missing from 1 comparison" in " ".join(
+        bpg_jax.check([*half, row("c", rating=1)]).warnings
+    )
+    with pytest.raises(bpg_jax.UserError, match="missing from 1 comparison"):
+        mean_ratings(read_feedback(half), centre_raters=True)
+
+
 def test_a_union_counts_a_repeated_file_once():
     earlier = read_feedback(EVERY_KIND)
     renamed = [
@@ -118,7 +136,7 @@ def test_criteria_are_kept_apart():
     assert mean_ratings(read_feedback(rows), centre_raters=True).tolist() == [1, 3]
     audit = bpg_jax.check(rows)
     assert (audit.ratings, audit.mean_rating) == (2, 2)
-    assert "2 ratings for verbosity by people, mean 9 (not used)" in str(audit)
+    assert "2 ratings for verbosity by people, mean 9 (kept apart)" in str(audit)
     with pytest.raises(bpg_jax.UserError, match="--criteria='rude=1,short=1'"):
         mean_ratings(read_feedback([row("a", rating={"rude": 1, "short": 2})]), centre_raters=True)
 

@@ -25,7 +25,7 @@ def sound_records(records: Sequence[Record]) -> tuple[list[Record], list[str]]:
 
     Also returns a sentence on each thing that was left out.
     """
-    table = table_of(records)
+    table = table_of(records).about_worth()
     by_model, criteria = table.measure_names[table.main].by_model, (None, table.criterion)
     records, notes = without_faulty_raters(records)
     if others := int((table.by_model != by_model).sum()):
