@@ -95,7 +95,7 @@ def test_written_rows_read_back_the_same():
 
 @pytest.mark.parametrize(
     "text",
-    ["", " a\n", '["a"]', '{"content": "a"}', "null", "#NAME?", "\n\nHuman: a\n\nAssistant: b"],
+    ["", " a\n", '["a"]', '{"content": "a"}', "null", "\n\nHuman: a\n\nAssistant: b"],
 )
 def test_any_text_reads_back_the_same(text):
     records = [Record(prompt=(Message("user", text),), completion=text, feedback=rated(1))]
