@@ -154,7 +154,8 @@ class _Output:
         refuse_losing(self.paths, rows, self.round.store.path, remedy)
 
     def write(self) -> None:
-        is_over, changes = self.round.waves[0].is_over, self.round.changes
+        with self.round.lock:
+            is_over, changes = self.round.waves[0].is_over, self.round.changes
         shares, rows = self._rows()
         write_records(self.out, results.without_skips(rows))
         if is_over and changes == self.round.changes:  # A verdict on half a wave would be a peek.

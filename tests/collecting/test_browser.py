@@ -126,7 +126,7 @@ def test_only_a_deliberate_tap_on_replies_that_were_seen_counts(hosting, visit):
     server = hosting(rows, side_by_side=True)
     page = visit(server.links["ana"], PHONE)
     tap(page, "tie")
-    expect(page.locator("#problem")).to_contain_text("another reply to read")
+    expect(page.locator("#problem")).to_contain_text("Read this reply too")
     expect(page.locator(".reply h2").last).to_be_in_viewport()
     expect(page.locator("#question")).to_be_in_viewport(ratio=0.99)
     assert server.given() == []

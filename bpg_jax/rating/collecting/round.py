@@ -4,7 +4,6 @@ Every change is an event, which is stored and then applied. Opening a round appl
 events again, so a process that was killed comes back to the same state.
 """
 
-import collections
 import secrets
 import threading
 import time
@@ -30,9 +29,9 @@ class Round:
         self.set_aside: set[str] = set()
         self.waves: list[Wave] = []
         self.is_closed = False
-        self.by_rater: dict[str, dict[str, Given]] = collections.defaultdict(dict)  # Oldest first.
-        self.undone: dict[str, dict[str, Given]] = collections.defaultdict(dict)
-        self.turns: dict[str, list[Event]] = collections.defaultdict(list)
+        self.by_rater: dict[str, dict[str, Given]] = {}  # Oldest first.
+        self.undone: dict[str, dict[str, Given]] = {}
+        self.turns: dict[str, list[Event]] = {}
         for event in events:
             self._apply(event)
 
@@ -126,6 +125,8 @@ class Round:
                 self.address, self.port = event["address"], event["port"]
             case "raters":
                 self.secrets |= event["secrets"]
+                for name in event["secrets"]:
+                    self.by_rater[name], self.undone[name], self.turns[name] = {}, {}, []
                 self._share(x for x in self.waves if not x.is_over)
             case "wave":
                 self.waves.append(Wave(len(self.waves) + 1, event, self.active))

@@ -114,9 +114,11 @@ class Wave:
                 break
             if rater in raters and rater not in self.answers[key] and rater not in due:
                 due.append(rater)
-        for rater in self.due.pop(key, ()):
+        for rater in self.due.get(key, ()):
             self.queues[rater].remove(key)
         for rater in due:
             self.queues[rater].add(key)
         if due:
             self.due[key] = due
+        else:
+            self.due.pop(key, None)

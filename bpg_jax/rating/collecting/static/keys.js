@@ -1,7 +1,7 @@
 // Keys act once the typing pauses. So "10" is one rating, a key pressed twice is one press, and a
 // sentence is no shortcut at all: it goes to the text box.
 const PAUSE = 400; // Milliseconds.
-const LONG_PAUSE = 1000; // After a "1" that may become "10".
+const LONG_PAUSE = 1000; // After a "1" that may become "10", or what may become a sentence.
 
 let keys = "";
 let text = "";
@@ -73,6 +73,6 @@ export function listenToKeys(isReady) {
     highlight(wasReady && chosen());
     const mayGrow = controls().some(({ dataset: { key } }) => key !== keys && key.startsWith(keys));
     clearTimeout(timer);
-    timer = setTimeout(act, mayGrow ? LONG_PAUSE : PAUSE);
+    timer = setTimeout(act, mayGrow || !chosen() ? LONG_PAUSE : PAUSE);
   });
 }

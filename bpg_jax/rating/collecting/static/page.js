@@ -50,20 +50,24 @@ function noteWhatIsSeen() {
   });
 }
 
-function scrollTo(element, block) {
-  element.style.scrollMarginTop = `${($("#question")?.offsetHeight ?? 0) + 8}px`;
-  element.style.scrollMarginBottom = `${($(".bar")?.offsetHeight ?? 0) + 8}px`;
-  element.scrollIntoView({ block });
+function bringIntoView(reply) {
+  window.scrollBy(0, reply.getBoundingClientRect().top - ($("#question")?.offsetHeight ?? 0) - 8);
   noteWhatIsSeen();
 }
 
-function prepare() {
+// It scrolls as little as shows the replies' start, and on arrival not past the rubric at all.
+function prepare(isArrival) {
   const box = $("[data-draft]");
   if (box) box.value = drafts("getItem", box) ?? box.value;
   ($("[autofocus]") ?? $("main")).focus({ preventScroll: true });
   window.scrollTo(0, $("#say") ? document.body.scrollHeight : 0);
   unseen = [...document.querySelectorAll(".reply")];
-  if (unseen.length) scrollTo($(".replies"), "nearest");
+  if (unseen.length && !(isArrival && $("#rubric"))) {
+    const { top, bottom } = $(".replies").getBoundingClientRect();
+    const wanted = Math.min(bottom + 8, top + 0.45 * window.innerHeight);
+    window.scrollBy(0, wanted - $(".bar").getBoundingClientRect().top);
+  }
+  noteWhatIsSeen();
 }
 
 function show(page) {
@@ -72,7 +76,7 @@ function show(page) {
   document.title = page.title;
   $("main").replaceWith(page.querySelector("main"));
   forgetKeys();
-  prepare();
+  prepare(false);
   settle();
 }
 
@@ -83,9 +87,9 @@ async function ask(options) {
     const text = await response.text();
     const page = new DOMParser().parseFromString(text, "text/html");
     if (page.querySelector("#rating-page")) return { page };
-    if (response.status === 413) return { refusal: /^Not saved/.test(text) ? text : "Not saved: too long." };
     const isOurs = response.headers.get("content-type")?.startsWith("text/plain");
     if (isOurs && response.status >= 400 && response.status < 500) return { refusal: text };
+    if (response.status === 413) return { refusal: "Not saved: the text is too long." };
   } catch {
     // It is asked again.
   }
@@ -115,8 +119,8 @@ document.addEventListener("submit", async (event) => {
   if (settling && form.id !== "say") return settle();
   noteWhatIsSeen();
   if (form.id === "answer" && submitter?.value !== "skip" && unseen.length) {
-    complain("There is another reply to read before you answer.");
-    scrollTo(unseen[0], "start");
+    complain("Read this reply too, and then answer.");
+    bringIntoView(unseen[0]);
     return settle();
   }
   const body = new URLSearchParams(new FormData(form));
@@ -150,7 +154,8 @@ document.addEventListener("input", ({ target }) => {
 });
 document.addEventListener("scroll", noteWhatIsSeen, { passive: true });
 listenToKeys(isReady);
-prepare();
+history.scrollRestoration = "manual";
+prepare(true);
 
 // A page with nothing to rate moves on by itself.
 for (;;) {
