@@ -197,12 +197,15 @@ def rater_weights(records: Sequence[Record], table: Table | None = None) -> np.n
 
 
 def without_faulty_raters(records: Sequence[Record]) -> tuple[list[Record], list[str]]:
-    """The same records, some perhaps left with no feedback, and a warning about each such rater."""
+    """The same records, and a warning about each such rater.
+
+    A record is left with no feedback if none remains on the criterion that is learned.
+    """
     table = table_of(records)
     if has_no_pattern(table):
         raise UserError(NO_PATTERN)
     faulty = [report for report in reports_on(records, table) if report.fault]
-    names = {folded(report.name) for report in faulty}
+    names, criteria = {folded(report.name) for report in faulty}, (None, table.criterion)
 
     def cleaned(record: Record) -> Record:
         kept = [
@@ -210,6 +213,10 @@ def without_faulty_raters(records: Sequence[Record]) -> tuple[list[Record], list
             for x in record.feedback
             if x.kind == "correction" or folded(x.rater or "") not in names
         ]
-        return with_feedback(record, kept)
+        is_about_worth = any(x.criterion in criteria for x in kept)
+        return with_feedback(record, kept if is_about_worth else ())
 
-    return [cleaned(x) if names else x for x in records], [report.warning for report in faulty]
+    return list(map(cleaned, records)), [
+        *filter(None, [table.unmatched]),
+        *(x.warning for x in faulty),
+    ]

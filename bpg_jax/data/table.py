@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import numpy as np
 
+from bpg_jax.data.cells import Cells, contrasts, means
 from bpg_jax.data.fields.numbers import folded
 from bpg_jax.data.notes import counted, shown
 from bpg_jax.data.records import Feedback, Kind, Record
@@ -29,14 +30,6 @@ class Measure(NamedTuple):
     scale: str | None
     criterion: str | None
     by_model: bool
-
-
-class Cells(NamedTuple):
-    """A sparse matrix: how much each reply's worth counts in each row."""
-
-    rows: np.ndarray
-    replies: np.ndarray
-    shares: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -224,14 +217,9 @@ def _rows(
     kinds = np.array([_KINDS.index(x.kind) for x in label_list], np.int8)[labels]
     is_side = kinds >= COMPARISON
     # A row is known, at first, by the index of the part that leads it.
-    leaders = np.arange(len(values))
-    turns = np.flatnonzero(~is_side & (groups != 0))
-    _, firsts, members = np.unique(groups[turns], return_index=True, return_inverse=True)
-    leaders[turns] = turns[firsts][members]
-    rated = np.flatnonzero(~is_side)
-    means = Cells(leaders[rated], rated, 1 / np.bincount(leaders[rated])[leaders[rated]])
-    contrasts, winners, losers = _contrasts(np.flatnonzero(is_side), values, groups)
-    rows, parts, shares = (np.concatenate(x) for x in zip(means, contrasts, strict=True))
+    rated = means(np.flatnonzero(~is_side), groups)
+    compared, winners, losers = contrasts(np.flatnonzero(is_side), values, groups)
+    rows, parts, shares = (np.concatenate(x) for x in zip(rated, compared, strict=True))
 
     is_leader = np.bincount(rows, minlength=len(values)) > 0
     rivals, outcomes = np.full(len(values), -1), values.copy()
@@ -244,28 +232,6 @@ def _rows(
         labels=labels[is_leader],
         label_list=label_list,
         lone=int(
-            (kinds == COMPARISON).sum() - (kinds[np.unique(contrasts[1])] == COMPARISON).sum()
+            (kinds == COMPARISON).sum() - (kinds[np.unique(compared.replies)] == COMPARISON).sum()
         ),
     )
-
-
-def _contrasts(
-    sides: np.ndarray, places: np.ndarray, groups: np.ndarray
-) -> tuple[Cells, np.ndarray, np.ndarray]:
-    """Each place's replies less the next place's, and the first part on either side of each row."""
-    sides = sides[np.lexsort((places[sides], groups[sides]))]
-    opens = np.diff(groups[sides], prepend=0) != 0
-    steps = opens | (np.diff(places[sides], prepend=0) != 0)
-    comparisons = np.cumsum(opens) - 1
-    is_tie = np.bincount(comparisons, steps)[comparisons] == 1
-    steps |= is_tie & np.roll(opens, 1)  # A tie sets its first reply against the rest.
-    levels, heads = np.cumsum(steps) - 1, sides[steps]
-    has_above = ~opens[steps]
-    has_below = np.append(has_above[1:], False)[: len(heads)]
-    shares, ahead, behind = 1 / np.bincount(levels)[levels], has_below[levels], has_above[levels]
-    cells = Cells(
-        np.concatenate([heads[levels[ahead]], heads[levels[behind] - 1]]),
-        np.concatenate([sides[ahead], sides[behind]]),
-        np.concatenate([shares[ahead], -shares[behind]]),
-    )
-    return cells, heads[has_below], heads[has_above]
