@@ -1,6 +1,6 @@
 """`bpg rate`"""
 
-from absl.flags import DEFINE_multi_string, DEFINE_string, FlagValues
+from absl.flags import DEFINE_multi_string, FlagValues
 
 import bpg_jax
 from bpg_jax.cli import flags
@@ -18,9 +18,9 @@ def define_flags(values: FlagValues) -> None:
     DEFINE_multi_string(
         "sheet", None, "A filled-in sheet to read, in place of asking", flag_values=values
     )
-    DEFINE_string("sheet_encoding", "utf-8-sig", "A CSV sheet's encoding.", flag_values=values)
     flags.define_optional(
         values,
+        sheet_encoding="A CSV sheet's encoding, such as cp1252. By default it is detected.",
         rater="The name to record with each rating.",
         rater_url="Have a model rate, at this OpenAI-compatible address: http://127.0.0.1:8000/v1.",
         rater_model="With --rater_url: the model's name on that server.",

@@ -16,7 +16,6 @@ from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import Data, paths_of
 from bpg_jax.data.feedback import rated_replies
 from bpg_jax.data.notes import counted
-from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import records_file, write_records
 from bpg_jax.errors import UserError
@@ -33,7 +32,7 @@ from bpg_jax.rating.collecting.options import CollectOptions
 from bpg_jax.rating.collecting.round import ORGANISER, Round
 from bpg_jax.rating.collecting.server import listen, serving
 from bpg_jax.rating.collecting.site import Site
-from bpg_jax.rating.sources import part_paths, read_sources, refuse_losing
+from bpg_jax.rating.sources import part_paths, read_sources, read_written, refuse_losing
 from bpg_jax.terminal import log, printable, taking_ctrl_c
 
 
@@ -169,7 +168,7 @@ class _Output:
         for name in names[1:]:
             lines.append(f'The candidate is "{name}", and the baseline is "{names[0]}".')
             try:
-                old, new = (rated_replies(read_records(shares[x])) for x in (names[0], name))
+                old, new = (rated_replies(read_written(shares[x])) for x in (names[0], name))
                 lines += str(compare_records(old, new)).splitlines()
             except UserError:
                 lines.append("They have no rated prompt in common.")

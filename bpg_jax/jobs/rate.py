@@ -70,7 +70,7 @@ def rate(
     scale: Scale = _ZERO_TO_TWO,
     *,
     sheets: PathLike | Sequence[PathLike] = (),
-    sheet_encoding: str = "utf-8-sig",
+    sheet_encoding: str | None = None,
     rater: str | None = None,
     rubric: PathLike | None = None,
     criterion: str | None = None,

@@ -16,6 +16,7 @@ from bpg_jax.errors import UserError
 from bpg_jax.options import Options, option
 
 CUT_MARK = " [cut off]"  # After a reply that a length limit ended.
+WITHOUT_HISTORY = "If raters saw a table's turns without their history, pass --turn_column=''."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,7 +152,7 @@ def read_rubric(rubric: files.PathLike | None) -> str:
     if not rubric:
         return ""
     if os.path.isfile(path := os.path.expanduser(rubric)):
-        with open(path, "rb") as stream, as_text(stream, str(rubric), "utf-8-sig") as text:
+        with open(path, "rb") as stream, as_text(stream, str(rubric), None) as text:
             return _tidied(text.read())
     if not isinstance(rubric, str) or (
         len(rubric.split()) == 1 and os.path.splitext(rubric)[1][1:]

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from bpg_jax import files
 from bpg_jax.data.fields.numbers import folded, to_number
 from bpg_jax.data.notes import counted
-from bpg_jax.data.reading import read_records
 from bpg_jax.data.records import Message
 from bpg_jax.data.writing import json_line
 from bpg_jax.errors import UserError
 from bpg_jax.rating.blind import Answer, Item, Scale, Terms, item_key, rated_row, transcript
+from bpg_jax.rating.sources import read_written
 from bpg_jax.terminal import log, printable, taking_ctrl_c
 
 Answers = dict[str, list[Answer]]  # By item key.
@@ -25,7 +25,7 @@ def saved(out: files.Path, items: Sequence[Item], terms: Terms) -> tuple[Answers
         return {}, terms
     keys, scale = {item.key for item in items}, terms.scale or Scale()
     given: dict[str, dict[str | None, float]] = {}
-    for record in read_records(out):
+    for record in read_written(out):
         if (key := item_key(record)) not in keys or [x.kind for x in record.feedback] != ["rating"]:
             raise UserError(f"{record.place} is not an answer about these replies. {_START_ANEW}")
         [answer] = record.feedback

@@ -11,12 +11,20 @@ from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers.opening import open_tables
 from bpg_jax.data.containers.text import Row
+from bpg_jax.data.fields.judgements import feedback_of
 from bpg_jax.data.fields.layout import Layout
 from bpg_jax.data.fields.numbers import RatingParser, folded, to_name
-from bpg_jax.data.fields.rows import take_ratings
 from bpg_jax.data.notes import Notes, shown
 from bpg_jax.errors import UserError
-from bpg_jax.rating.blind import CUT_MARK, Answer, Item, Scale, former_keys, transcript
+from bpg_jax.rating.blind import (
+    CUT_MARK,
+    WITHOUT_HISTORY,
+    Answer,
+    Item,
+    Scale,
+    former_keys,
+    transcript,
+)
 from bpg_jax.terminal import log, printable
 
 SUFFIXES = (".xlsx", ".csv", ".tsv")
@@ -125,7 +133,7 @@ def read_sheet(
             raise UserError(
                 f"{place}: the item {shown(key)} is not among the replies in --data. "
                 "Give the same --data files as when the sheet was written, and leave its `item` "
-                "column as it was."
+                f"column as it was. {WITHOUT_HISTORY}"
             )
         if not _is_unchanged(cell := f"{row['completion'] or ''}", item):
             if any(_gist(cell) == _gist(other.reply) for other in items):
@@ -185,11 +193,11 @@ def _answers(
             if name not in row:
                 raise UserError(f"{path} has no {layout.wanted[name]!r}. Restore the header.")
         try:
-            ratings, raters = take_ratings(row, parse)
+            given = feedback_of({name: row.get(name) for name in ("rating", "rater")}, parse)
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
-        if ratings:
-            yield place, row, Answer(ratings[0], next(iter(raters), None))
+        if given:
+            yield place, row, Answer(given[0].value, given[0].rater)
 
 
 def _is_unchanged(cell: str, item: Item) -> bool:

@@ -43,15 +43,20 @@ def part_paths(out: files.PathLike, names: Iterable[str]) -> dict[str, str]:
     return paths if len(paths) > 1 else {}
 
 
+def read_written(data: Data) -> list[Record]:
+    """Rated rows, each with the prompt that its rater saw: no history is rebuilt from others."""
+    return read_records(data, Columns(turn_column=""))
+
+
 def refuse_losing(
     paths: Iterable[files.PathLike], rows: list[dict[str, Any]], source: files.PathLike, remedy: str
 ) -> None:
     """Files that are rewritten from `source` may hold no answer that is missing from its `rows`."""
-    known = _answers(read_records(rows) if rows else [])
+    known = _answers(read_written(rows) if rows else [])
     for path in paths:
         if not files.as_path(path).exists() or not files.as_path(path).read_bytes().strip():
             continue
-        if missing := _answers(read_records(path)) - known:
+        if missing := _answers(read_written(path)) - known:
             raise UserError(
                 f"{path} holds {counted(len(missing), 'answer')} that {source} lacks, so it is "
                 f"left as it is. {remedy}"

@@ -5,6 +5,7 @@ import openpyxl
 import pytest
 
 import bpg_jax
+from bpg_jax.data.columns import Columns
 from bpg_jax.data.reading import read_rated
 from tests.evaluation.logs import (
     HOSTILE,
@@ -100,8 +101,8 @@ def test_a_sheet_as_a_european_spreadsheet_saves_it(data, sheet, out):
     rows[0]["RATING"] = ""
     write_table(sheet, rows, delimiter=";", encoding="cp1252", title="Round one\r\n\r\n")
     with pytest.raises(bpg_jax.UserError, match="--sheet_encoding=cp1252"):
-        bpg_jax.rate(data, out, sheets=sheet)
-    assert bpg_jax.rate(data, out, sheets=sheet, sheet_encoding="cp1252").rated == 14
+        bpg_jax.rate(data, out, sheets=sheet, sheet_encoding="utf-8")
+    assert bpg_jax.rate(data, out, sheets=sheet).rated == 14
     assert [row["rating"] for row in read_lines(out)] == [0.5] * 7 + [2] * 7 + [0.5]
 
 
@@ -192,6 +193,18 @@ def test_a_sheet_shows_its_rubric_and_belongs_to_it(data, out, tmp_path, suffix)
             bpg_jax.rate(data, out, sheets=sheet, rubric=rubric)
     bpg_jax.rate(data, out, sheets=sheet, rubric="Be kind.\nAnd true.")
     assert {row["rubric"] for row in read_lines(out)} == {"Be kind.\nAnd true."}
+
+
+@pytest.mark.parametrize(("flags", "longest"), [({}, 5), ({"turn_column": ""}, 1)])
+def test_a_table_of_turns_resumes_with_or_without_history(out, typing, flags, longest):
+    rows = [
+        {"conversation_id": "c", "turn": n, "prompt": f"ask {n}", "completion": f"say {n}"}
+        for n in (1, 2, 3)
+    ]
+    for rated in (1, 2, 3):
+        typing("1\n")
+        assert bpg_jax.rate(rows, out, **flags).rated == rated
+    assert max(len(record.prompt) for record in read_rated(out, Columns(**flags))) == longest
 
 
 def test_an_emptied_file_does_not_empty_the_files_for_compare(data, out, typing):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from bpg_jax import files
 from bpg_jax.data.fields.numbers import folded
 from bpg_jax.errors import UserError
-from bpg_jax.rating.blind import Scale, Terms
+from bpg_jax.rating.blind import WITHOUT_HISTORY, Scale, Terms
 from bpg_jax.rating.collecting.dealing import Plan
 from bpg_jax.rating.collecting.round import ORGANISER, Round
 from bpg_jax.rating.collecting.store import FORMAT, Store, reading
@@ -43,7 +43,8 @@ def open_round(
         if other and not overwrite:
             raise UserError(
                 f"{path} holds a round {other}. To go on with it, give the flags that began it. "
-                "For a new one, choose another --out, or pass --overwrite to erase it."
+                + f"{WITHOUT_HISTORY} " * (version < FORMAT)
+                + "For a new one, choose another --out, or pass --overwrite to erase it."
             )
         is_stored = current is not None and not other
         if current is None or other:

@@ -46,7 +46,8 @@ function noteWhatIsSeen() {
   const [top, bottom] = [$("#question")?.offsetHeight ?? 0, $(".bar")?.getBoundingClientRect().top];
   unseen = unseen.filter((reply) => {
     const box = reply.getBoundingClientRect();
-    return Math.min(box.bottom, bottom) - Math.max(box.top, top) < 50;
+    const enough = Math.min(120, box.height - 10, (bottom - top) / 2); // More than its heading.
+    return Math.min(box.bottom, bottom) - Math.max(box.top, top) < enough;
   });
 }
 
