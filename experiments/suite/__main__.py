@@ -32,9 +32,10 @@ class Trial:
     given: flags.FlagValues
 
     def results(self) -> dict[str, list[Scores]]:
-        """Each arm's scores by seed. The prompted rivals are always among them."""
+        """Each arm's scores by seed. "Best prompt" is the best of the prompted rivals here."""
         given = self.given
-        results = {arm: [self._measure(given.model, arm, arm)] for arm in arms.PROMPTED}
+        rivals = [arm for arm in arms.PROMPTED if arm in (*arms.ALWAYS_SHOWN, *given.arms)]
+        results = {arm: [self._measure(given.model, arm, arm)] for arm in rivals}
         start, best = results["plain"][0], max(x["reward"] for [x] in results.values())
         if given.ordinary:
             path = pathlib.Path(given.out, "ordinary.jsonl")

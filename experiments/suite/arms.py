@@ -24,6 +24,7 @@ PROMPTED: dict[str, Callable[[Task, Turns], Messages]] = {
     "prompted": Task.hinted,
     "prompted_system": Task.hinted_in_system,
 }
+ALWAYS_SHOWN = ("plain", "rubric", "prompted")
 # The arms that are trained, and the log that each learns from.
 TRAINED: dict[str, Callable[[Logs, int], pathlib.Path] | None] = {
     "finetuned": Logs.best,
