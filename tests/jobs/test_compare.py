@@ -122,6 +122,11 @@ def test_no_verdict_where_something_else_differs_with_the_bot(first, second, phr
     assert result.withheld in str(result)
 
 
+def test_the_same_replies_rated_higher_show_unnamed_raters_to_differ():
+    old, new = ([row | {"completion": row["prompt"]} for row in rated(x)] for x in (OLD, NEW))
+    assert "very same replies" in bpg_jax.compare(old, new).withheld
+
+
 def test_thumbs_are_not_set_against_stars():
     with pytest.raises(bpg_jax.UserError, match="--rating_scale="):
         bpg_jax.compare(rated([0, 1] * 10), rated([1, 5] * 10))

@@ -14,7 +14,12 @@ from bpg_jax.data.records import Record
 from bpg_jax.data.table import COMPARISON, Table, table_of
 from bpg_jax.errors import UserError
 from bpg_jax.evaluation.statistics.leniency import levelled
-from bpg_jax.evaluation.statistics.objections import confounding, contradiction, yardsticks
+from bpg_jax.evaluation.statistics.objections import (
+    confounding,
+    contradiction,
+    unnamed_difference,
+    yardsticks,
+)
 from bpg_jax.evaluation.statistics.paired import (
     MIN_DIFFERING,
     Comparison,
@@ -113,6 +118,7 @@ def compare_records(
     withheld = (
         _nothing_left(table, fresh, weighed)
         or confounding(table, votes, level.exposure, blind=blind)
+        or unnamed_difference(records, table, votes, test.verdict)
         or contradiction(table, votes, reports, test.difference)
     )
     if withheld:

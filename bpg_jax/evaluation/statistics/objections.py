@@ -8,10 +8,13 @@ from scipy import stats
 
 from bpg_jax.data.notes import shown
 from bpg_jax.data.raters import ENOUGH, RaterReport
+from bpg_jax.data.ratings import same_replies
+from bpg_jax.data.records import Record
 from bpg_jax.data.scales import unit_of
 from bpg_jax.data.table import Table
-from bpg_jax.evaluation.statistics.paired import MIN_DIFFERING
+from bpg_jax.evaluation.statistics.paired import MIN_DIFFERING, paired_comparison
 from bpg_jax.evaluation.statistics.pairing import Votes
+from bpg_jax.evaluation.statistics.verdict import Verdict
 
 _MOST_EXPOSURE = 2 / 15  # As with 15 raters for each bot, none of whom saw the other.
 _CLEARLY = 0.025  # One-sided.
@@ -55,6 +58,23 @@ def confounding(table: Table, votes: Votes, exposure: float, *, blind: bool) -> 
         who = "No rater" if is_disjoint else "Too few raters"
         return f"{who} rated both bots, so the difference may be between the raters. {_TOGETHER}"
     return None
+
+
+def unnamed_difference(
+    records: Sequence[Record], table: Table, votes: Votes, verdict: Verdict
+) -> str | None:
+    """A sentence, if no rater is named and replies that both bots gave get the same verdict."""
+    # One text for every prompt stands in for replies that were withheld, and shows nothing.
+    is_placeholder = len({record.completion for record in records}) == 1
+    if verdict == "inconclusive" or is_placeholder or (table.raters[votes.rows] >= 0).any():
+        return None
+    same = votes._replace(prompts=same_replies(records)[votes.replies]).paired()
+    if not same.pairs or paired_comparison(*same.side_means(same.values)).verdict != verdict:
+        return None
+    return (
+        f"The very same replies are rated {'higher' if verdict == 'better' else 'lower'} in the "
+        f"candidate's file, so the difference may be between the raters. {_TOGETHER}"
+    )
 
 
 def contradiction(
