@@ -2,11 +2,10 @@
 
 from bpg_jax.data.containers.limits import MAX_COLUMNS
 from bpg_jax.data.containers.text import Row, decoded, nested
+from bpg_jax.data.fields.layout import Plan
 from bpg_jax.data.fields.names import column_of
 from bpg_jax.data.formats import envelopes
 from bpg_jax.data.formats.adapter import Context, Placed
-
-_PLAIN = (str, type(None))
 
 
 class Naming:
@@ -39,13 +38,19 @@ class Naming:
             self.example = row | self.example
             self.read_as |= {column: name for name, column in plan.renamed.items()}
             self.read_as |= dict.fromkeys(plan.rated_by if context.scores.guesses else (), "rating")
+        if plan.items is None:
+            return [(place, self._opened(place, row, plan, context))]
         if not (items := plan.unfold(row)):
             context.notes.skip("with every item empty", place)
-        for _, item in items:
-            if self._keeps_answers and (own := plan.renamed.get("completion")):
-                item[own] = item["completion"]
-            texts = type(item.get("prompt")) in _PLAIN and type(item.get("completion")) in _PLAIN
-            if plan.renamed or not texts or "chosen" in item or "response_a" in item:
-                envelopes.opened(place, item, context)
-            context.scores.read(item, place, plan)
-        return [(f"{place}, item {number}" if number else place, item) for number, item in items]
+        places = [f"{place}, item {number}" if number else place for number, _ in items]
+        opened = (self._opened(place, item, plan, context) for _, item in items)
+        return list(zip(places, opened, strict=True))
+
+    def _opened(self, place: str, item: Row, plan: Plan, context: Context) -> Row:
+        if self._keeps_answers and (own := plan.renamed.get("completion")):
+            item[own] = item["completion"]
+        is_plain = type(item.get("prompt")) is str and type(item.get("completion")) is str
+        if plan.renamed or not is_plain:
+            envelopes.opened(place, item, context)
+        context.scores.read(item, place, plan)
+        return item

@@ -83,6 +83,9 @@ def scan(
     for place, row in source.rows():
         if "prompt" not in row or (needs_reply and "completion" not in row):
             raise UserError(f"{place} {_lacks(row, source, need)}")
+        if row["prompt"] is None and row.get("completion") is None and needs_reply:
+            notes.skip("with neither a prompt nor a reply", place)
+            continue
         try:
             if row["prompt"] is None:
                 raise UserError("the prompt is empty. Fill it in, or remove the row.")
@@ -132,9 +135,8 @@ def _lacks(row: Row, source: Source, need: Need) -> str:
 
 
 def _is_damaged(record: Record) -> bool:
-    if record.completion in _FORMULA_ERRORS:
-        return True
-    return any(message.content in _FORMULA_ERRORS for message in record.prompt)
+    texts = [message.content for message in record.prompt]
+    return record.completion in _FORMULA_ERRORS or not _FORMULA_ERRORS.isdisjoint(texts)
 
 
 def _is_rated(record: Record, need: Need) -> bool:

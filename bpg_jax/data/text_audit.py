@@ -10,6 +10,16 @@ from bpg_jax.data.records import Origin, Record
 _TEMPLATE_TOKEN = re.compile(r"<\|\w{2,30}\|>|<(?:start|end)_of_turn>|\[/?INST\]|<<SYS>>|</s>\s*$")
 _MANY_CUT = 0.1  # A share of the replies.
 _LIKE_A_LIMIT = 100  # Characters. No export cuts shorter.
+_NO_REPLY = "the reply is empty. If it should not be, check --completion_column"
+_NO_QUESTION = "the user's message is empty. If it should not be, check --prompt_column"
+_JSON_REPLY = (
+    "the reply is JSON, and is learned as such. If the bot's words are one field of it, name that "
+    "as in --completion_column=output.answer"
+)
+_TEMPLATED = (
+    "the text holds a chat template's tokens, such as <|im_end|> or [INST]. The model's own "
+    "template is added later, so give plain messages"
+)
 
 
 class TextAudit:
@@ -22,36 +32,28 @@ class TextAudit:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        reply, notes = record.completion or "", self._notes
+        reply, asked = record.completion or "", record.last_turn
         self.count += 1
         self.unfinished += not record.finished
         if not self.knows_endings:
             self.knows_endings = bool(record.fields.get("finish_reason")) or not record.finished
-        if len(reply) > self.longest:
-            self.longest = len(reply)
-            self._longest.clear()
-        if len(reply) == self.longest and record.finished:
-            self._longest[hash(reply)] += 1
+        if (length := len(reply)) >= self.longest:
+            if length > self.longest:
+                self.longest = length
+                self._longest.clear()
+            if record.finished:
+                self._longest[hash(reply)] += 1
         if not reply.strip() and not record.reply.text:
-            notes.change(
-                "the reply is empty. If it should not be, check --completion_column", record.place
-            )
+            self._notes.change(_NO_REPLY, record.place)
+        if not asked and record.prompt and record.prompt[-1].role == "user":
+            self._notes.change(_NO_QUESTION, record.place)
         if reply.startswith('{"') and reply.endswith("}"):
-            notes.change(
-                "the reply is JSON, and is learned as such. If the bot's words are one field of "
-                "it, name that as in --completion_column=output.answer",
-                record.place,
-            )
-        for text in (reply, record.last_turn):
-            if ("<" in text or "INST]" in text) and _TEMPLATE_TOKEN.search(text):
-                notes.change(
-                    "the text holds a chat template's tokens, such as <|im_end|> or [INST]. The "
-                    "model's own template is added later, so give plain messages",
-                    record.place,
-                )
-                break
+            self._notes.change(_JSON_REPLY, record.place)
+        is_suspect = "<" in reply or "<" in asked or "INST]" in reply or "INST]" in asked
+        if is_suspect and any(map(_TEMPLATE_TOKEN.search, (reply, asked))):
+            self._notes.change(_TEMPLATED, record.place)
         if record.origin.cut:
-            notes.change(cut_decoding(record.origin), record.place)
+            self._notes.change(cut_decoding(record.origin), record.place)
 
     def warnings(self) -> list[str]:
         found = self._notes.warnings()

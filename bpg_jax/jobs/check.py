@@ -13,7 +13,7 @@ from bpg_jax.data.containers.opening import Data
 from bpg_jax.data.feedback import merge_repeats
 from bpg_jax.data.notes import Notes
 from bpg_jax.data.reading import scan
-from bpg_jax.data.records import Record
+from bpg_jax.data.records import LOSS, TIE, WIN, Record
 from bpg_jax.data.table import build_table
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.usage import Usage
@@ -68,10 +68,15 @@ def check(
 
 def _example(record: Record) -> dict[str, Any]:
     tools = record.prompt[0].tools if record.prompt else ""
+    compared = [x for x in record.feedback if x.kind == "comparison"]
+    criteria = [x.criterion for x in record.feedback if x.kind == "rating"]
+    names = {WIN: "win", TIE: "tie", LOSS: "loss"} if record.fields.get("rank") is None else {}
     further = {
         "tools": json.loads(tools or "null"),
         "conversation_rating": record.conversation_rating,
         "correction": record.correction,
+        "comparisons": [names.get(x.value, f"rank {x.value:g}") for x in compared] or None,
+        "criteria": criteria if any(criteria) else None,
     }
     return {
         "prompt": [message.as_dict() for message in record.prompt],
@@ -110,7 +115,8 @@ class _Tally:
         """Passes on the rated records, each with the number of its reply."""
         numbers: dict[int, int] = {}
         for record in records:
-            self.corrections += record.correction is not None
+            if "correction" in record.fields or "judgements" in record.fields:
+                self.corrections += record.correction is not None
             if not record.feedback:
                 self.first_unrated = self.first_unrated or record.place
                 self.unrated.add(record)

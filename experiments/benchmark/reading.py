@@ -28,6 +28,7 @@ _JSON = flags.DEFINE_bool("json", False, "Print the result as one JSON object.")
 class Timing:
     records: int
     seconds: float
+    cpu_seconds: float  # User and system.
     peak_megabytes: float
 
 
@@ -65,7 +66,9 @@ def measure(path: Path, count: int) -> Timing:
     if status or json.loads(output)["ratings"] != count:
         raise RuntimeError(f"`bpg check` did not read all {count:,} records: {output!r}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Timing(count, round(seconds, 2), round(peak / 1e6))
+    return Timing(
+        count, round(seconds, 2), round(usage.ru_utime + usage.ru_stime, 2), round(peak / 1e6)
+    )
 
 
 def main(_: Sequence[str]) -> None:
@@ -76,7 +79,8 @@ def main(_: Sequence[str]) -> None:
         print(json.dumps({"format": _FORMAT.value, "cores": os.cpu_count(), "runs": runs}))
         return
     for timing in timings:
-        print(f"{timing.records:>10,} records {timing.seconds:7.1f} s {timing.peak_megabytes:6} MB")
+        times = f"{timing.seconds:7.1f} s ({timing.cpu_seconds:.1f} s of CPU)"
+        print(f"{timing.records:>10,} records {times} {timing.peak_megabytes:6} MB")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ _LEADING_NAMES = ("messages", "instruction", "chosen", "role", *ID_NAMES)
 def fitness(cells: Cells, layout: Layout) -> int:
     """How much like the header a row is: the number of known names in it."""
     names = layout.recognised(cells[:MAX_COLUMNS])
+    if len(names) == 1:  # A word such as "chat" or "reply" may as well be in a cell.
+        names = layout.recognised(cells[:MAX_COLUMNS], usual_too=False)
     if names.isdisjoint((*layout.wanted, *_LEADING_NAMES)):
         return 0
     return len(names) + ("messages" in names)

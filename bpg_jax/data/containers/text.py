@@ -19,6 +19,7 @@ from bpg_jax.errors import UserError
 Row = dict[str, Any]
 Rows = Iterator[tuple[str, Row]]  # Each row with its place: "ratings.csv, row 7".
 
+_DECODER = json.JSONDecoder()
 _SAMPLE = 2**16  # Bytes.
 # Unicode, and the code pages in which Excel saves a CSV file.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp932", "gb18030", "cp949", "cp950"]
@@ -113,7 +114,7 @@ def lines(text: io.TextIOWrapper, name: str) -> Iterator[str]:
 
 def parse_json(text: str, place: str) -> Any:
     try:
-        value = json.loads(text)
+        value = _DECODER.decode(text)
     except (RecursionError, ValueError) as error:
         raise invalid_json(error, text, place) from None
     return shallow(value, text, place)

@@ -24,7 +24,7 @@ _KNOWN = {
 }
 # A row with one of these has its feedback, whatever its other columns are called.
 # So has one with a tokenizer's fingerprint: `sample` wrote it, and only passed the others on.
-_SETTLED = {"rating", "ratings", "judgements", "chosen", "response_a", "tokenizer"}
+_SETTLED = {"rating", "ratings", "judgements", "comparison_id", "chosen", "response_a", "tokenizer"}
 
 
 class _Item(NamedTuple):
@@ -72,13 +72,14 @@ class Layout:
         self._known = _KNOWN | dict.fromkeys(map(spelling, self.id_columns), "id")
         self.plan = functools.lru_cache(maxsize=256)(self._plan)
 
-    def recognised(self, header: Iterable[str]) -> set[str]:
+    def recognised(self, header: Iterable[str], *, usual_too: bool = True) -> set[str]:
         """The standard names that `header` may supply."""
         cells = set(map(spelling, header))
         # A flag may name a field inside a column.
         cells |= {spelling(x) for x in self.wanted.values() if spelling(x).split(".")[0] in cells}
         found = {name for name, form in self._patterns.items() if any(map(form.fullmatch, cells))}
-        return found | {self._known[x] for x in cells & self._known.keys()}.difference(self.named)
+        usual = {self._known[x] for x in cells & self._known.keys()}.difference(self.named)
+        return found | usual if usual_too else found
 
     def unfold(self, row: Row) -> list[tuple[str, Row]]:
         return self.plan(tuple(row)).unfold(row)

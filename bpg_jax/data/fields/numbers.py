@@ -41,10 +41,12 @@ def to_number(value: Any, *, decimal_comma: bool = False) -> float | None:
     """None if `value` is no number. `decimal_comma` settles what "1,250" means."""
     if isinstance(value, float):
         return value
-    if isinstance(value, bool) or not isinstance(value, (int, str)):
-        return None
-    if isinstance(value, int):
+    if type(value) is int:
         return float(value) if abs(value) < 1e300 else math.inf
+    if not isinstance(value, str):
+        return None
+    if len(value) < 3 and value.isdecimal():  # Most ratings in most tables.
+        return float(value)
     if not _NUMBER.fullmatch(text := _word(value)):
         return None
     if not decimal_comma and _COULD_BE_THOUSANDS.fullmatch(text):
@@ -65,6 +67,8 @@ def looks_like_rating(text: str) -> bool:
 
 def to_name(value: Any) -> str | None:
     """An id as text, so that 7, 7.0 and "7" name the same thing."""
+    if type(value) is str:
+        return value.strip() or None
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer():

@@ -30,9 +30,8 @@ class Scores:
         self._unread: dict[str, tuple[str, str]] = {}  # By field: the first word, and its place.
 
     def read(self, row: Row, place: str, plan: Plan) -> None:
-        if isinstance(given := row.get("rating"), (list, dict)) or str(given).startswith(
-            ("[", "{")
-        ):
+        given = row.get("rating")
+        if type(given) in (list, dict) or (type(given) is str and given.startswith(("[", "{"))):
             self._open(row, place, plan.renamed.get("rating", "rating"))
         if plan.rated_by and self.guesses:
             self._gather(row, place, plan.rated_by)

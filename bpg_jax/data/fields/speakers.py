@@ -41,10 +41,13 @@ def standard_messages(turns: list[Any]) -> list[Any]:
     return messages
 
 
-def are_messages(value: Any) -> bool:
-    """Whether `value` is a list of messages, in any spelling."""
-    turns = standard_messages(value) if isinstance(value, list) else []
-    return bool(turns) and all(isinstance(x, dict) and x.get("role") in ROLES for x in turns)
+def are_messages(value: Any, *, or_exchanges: bool = False) -> bool:
+    """Whether `value` is a list of messages, in any spelling, or else of [question, reply]."""
+    if not isinstance(value, list) or not value:
+        return False
+    if not or_exchanges and any(isinstance(x, list) and not (x and _role(x[0])) for x in value):
+        return False
+    return all(isinstance(x, dict) and x.get("role") in ROLES for x in standard_messages(value))
 
 
 def speaker_of(turn: Row) -> tuple[str, str] | None:

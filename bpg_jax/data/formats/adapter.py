@@ -76,6 +76,8 @@ class Adapters:
                     f"{place} is not shaped like {adapter.shape} ({error!r:.100}). Mend or remove "
                     "it."
                 ) from None
+            if len(parts) == 1:
+                return self.apply(*parts[0], index + 1)
             return [done for part in parts for done in self.apply(*part, index + 1)]
         return [(place, row)]
 

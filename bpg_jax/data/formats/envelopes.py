@@ -26,36 +26,31 @@ _WITH_REPLY = {
     "model": ("model",),
 }
 _ENDINGS = {"stop_sequence": "stop", "refusal": "content_filter", "SAFETY": "content_filter"}
-_TRACED = spelled("input inputs output outputs")  # Where tracing tools quote even plain text.
+_TRACED = spelled("input inputs request attributes.input.value")
 
 
 def opened(place: str, row: Row, context: Context) -> None:
-    """Puts what the row's envelopes hold in their place. Only columns of other names have any.
+    """Puts what the row's envelopes hold in their place.
 
-    A bot may well reply in JSON. So a reply's text is opened only if it holds a message, or if
-    the prompt was in an envelope too.
+    A user may well ask in JSON, and a bot reply in it. So a text is opened only if it holds
+    messages or is a tracing tool's, and never under the names `prompt` and `completion`.
     """
-    own, was_wrapped = context.renamed, False
-    given, reply = row.get("prompt"), row.get("completion")
-    is_traced = all(spelling(own.get(x, "")) in _TRACED for x in ("prompt", "completion"))
-    if is_traced and _is_quoted(given) and _is_quoted(reply):
-        given, reply = row["prompt"], row["completion"] = (
-            parse_json(given, ""),
-            parse_json(reply, ""),
-        )
-    if isinstance(inner := decoded(given) if "prompt" in own else given, (list, dict)):
-        found = (
-            _asked(inner, place, context) if "prompt" in own or isinstance(inner, dict) else None
-        )
-        if found:
+    own = context.renamed
+    is_traced = spelling(own.get("prompt", "")) in _TRACED
+    if is_traced and _is_quoted(row["prompt"]) and _is_quoted(row.get("completion")):
+        row |= {name: parse_json(row[name], "") for name in ("prompt", "completion")}
+    given, reply, was_wrapped = row.get("prompt"), row.get("completion"), False
+    inner = decoded(given) if "prompt" in own else given
+    if isinstance(inner, (list, dict) if "prompt" in own else dict):
+        found = _asked(inner, place, context)
+        if found and (is_traced or inner is given or isinstance(found["prompt"], list)):
             _fill(row, found)
+            was_wrapped = True
         elif isinstance(given, dict):
             raise _unknown("prompt", given, context)
-        was_wrapped = bool(found)
     if isinstance(inner := decoded(reply) if "completion" in own else reply, (list, dict)):
         found = _answered(inner) if "completion" in own or are_messages([inner]) else None
-        is_text = isinstance(reply, str)
-        if found and (was_wrapped or not is_text or isinstance(found["completion"], list)):
+        if found and (was_wrapped or inner is reply or isinstance(found["completion"], list)):
             _fill(row, found)
             _split_reply(row)
         elif isinstance(reply, dict):
@@ -68,7 +63,7 @@ def opened(place: str, row: Row, context: Context) -> None:
 def _asked(value: Any, place: str, context: Context) -> Row | None:
     if isinstance(value, str):
         return {"prompt": value}
-    if are_messages(turns := _listed(value)) and not _is_batch(value):
+    if are_messages(turns := _listed(value)):
         return {"prompt": standard_messages(turns)}
     if isinstance(value, list):
         return _asked(value[0], place, context) if len(value) == 1 else None
@@ -92,7 +87,7 @@ def _answered(value: Any) -> Row | None:
     if isinstance(value, str):
         return {"completion": value}
     if isinstance(value, list):
-        if are_messages(value) and not _is_batch(value):
+        if are_messages(value):
             return (_answered(value[-1]) or {}) | {"completion": standard_messages(value)}
         if value and all(nested(x, "type") in ("text", "thinking", "tool_use") for x in value):
             return _answered({"role": "assistant", "content": value})
@@ -127,11 +122,6 @@ def _inner_key(value: Row, names: tuple[str, ...]) -> str | None:
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value := decoded(value), dict) else value
-
-
-def _is_batch(value: Any) -> bool:
-    """LangChain puts a conversation in a list of one. A list of texts is an exchange."""
-    return isinstance(value, list) and isinstance(nested(value, "0.0"), (dict, list))
 
 
 def _is_quoted(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bpg_jax.data.containers.text import Row, Rows
 from bpg_jax.data.fields.messages import MAX_MESSAGES, MESSAGE_FIELDS
-from bpg_jax.data.fields.names import SPOKEN, column_of, value_of, without
+from bpg_jax.data.fields.names import SPOKEN, USUAL, column_of, spelling, value_of, without
 from bpg_jax.data.fields.numbers import to_name, to_number
 from bpg_jax.data.fields.speakers import speaker_of, standard_messages, text_key
 from bpg_jax.data.formats import turns
@@ -20,9 +20,11 @@ from bpg_jax.errors import UserError
 IDS = ("message_id", "id")
 PARENTS = ("parent_id", "parent_message_id", "parent", "reply_to", "in_reply_to")
 _TIMES = ("created_at", "timestamp", "create_time", "sent_at", "time")
-_SPEAKS = {"system": 0, "user": 1}  # Among messages with one number or time. The rest come last.
 # Chainlit lists the steps of the bot's program among the messages, and rates those too.
 _STEPS = ("run", "tool", "llm", "embedding", "retrieval", "rerank", "undefined")
+# A row with one of these holds more than one message.
+_EXCHANGE = {"prompt", "messages", "instruction", "completion", *USUAL["completion"]} - {"output"}
+_QUESTIONS = [name for name in USUAL["prompt"] if name != "message"]
 _RATED = ("rating", "ratings", "judgements")
 
 
@@ -39,7 +41,7 @@ class _Node:
 
 
 def may_be_message(row: Row) -> bool:
-    return not any(column_of(row, x) for x in ("prompt", "messages", "instruction", "completion"))
+    return _EXCHANGE.isdisjoint(map(spelling, row))
 
 
 def one_message(place: str, row: Row, context: Context) -> Rows:
@@ -50,7 +52,7 @@ def one_message(place: str, row: Row, context: Context) -> Rows:
         yield place, row
     elif row.get("type") in _STEPS and row.keys() >= {"threadId", "parentId"}:
         yield place, without(row, "input", "output", "name") | {SPOKEN: []}
-    elif speaker and key and not value_of(row, "input"):
+    elif speaker and key and not value_of(row, *_QUESTIONS):
         layout.found.update(("prompt", "completion") if named else ("prompt",))
         own = {name: row[name] for name in MESSAGE_FIELDS if row.get(name) and name != "name"}
         said = standard_messages([own | {"role": speaker[1], "content": row[key]}])
@@ -114,25 +116,32 @@ def _follow_order(nodes: list[_Node], context: Context) -> None:
         elif node.role == "assistant" and not node.parent:
             raise turns.no_conversation(node.place, node.row, context)
     for name, own in conversations.items():
-        is_numbered = "turn" in own[0].row
-        times = [
-            turns.number(x.place, x.row, context) if is_numbered else _time(x.row) for x in own
-        ]
-        if None not in times:
-            when = dict(zip(own, times, strict=True))
-            own.sort(key=lambda x, when=when: (when[x], _SPEAKS.get(x.role, 2)))  # type: ignore[misc]
-        if is_numbered:
-            turns.refuse_gaps(name, {when[x]: x.place for x in own}, 1, context)  # type: ignore[misc]
-        last = None
-        for node in own:
-            if last and node.row[SPOKEN] == last.row[SPOKEN] and node.role == "assistant":
-                node.parent = last.parent  # The same reply, on a row for another rater.
-                continue
-            is_second = last and not node.parent and node.role == last.role == "assistant"
-            if last and is_second and is_numbered and when[node] == when[last]:
-                raise turns.rivals(node.place, name, context)
+        is_numbered, last = "turn" in own[0].row, None
+        for node in _by_number(name, own, context) if is_numbered else _by_time(own):
+            if last and not node.parent and node.role == last.role == "assistant":
+                if node.row[SPOKEN] == last.row[SPOKEN]:  # On a row for another rater.
+                    node.parent = last.parent
+                    continue
+                if is_numbered and node.row["turn"] == last.row["turn"]:
+                    raise turns.rivals(node.place, name, context)
             node.parent = node.parent or last
             last = node if node.role else last
+
+
+def _by_number(name: str, nodes: list[_Node], context: Context) -> list[_Node]:
+    """A question and its reply may share a number."""
+    numbers = {node: turns.number(node.place, node.row, context) for node in nodes}
+    present = set(numbers.values())
+    for node, number in numbers.items():
+        if number > 1 and number - 1 not in present:
+            raise turns.gap(node.place, name, number - 1, context)
+    return sorted(nodes, key=lambda x: (numbers[x], x.role != "system", x.role != "user"))
+
+
+def _by_time(nodes: list[_Node]) -> list[_Node]:
+    """In the file's order where the times are equal, or not all known."""
+    times = {node: time for node in nodes if (time := _time(node.row)) is not None}
+    return sorted(nodes, key=times.__getitem__) if len(times) == len(nodes) else nodes
 
 
 def _time(row: Row) -> float | None:

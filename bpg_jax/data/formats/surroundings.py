@@ -27,7 +27,7 @@ def history(place: str, row: Row, _: Context) -> Rows:
     """Earlier turns, as messages or as [question, reply] pairs. Some call them the context."""
     for name in () if row.get("tokenizer") or row.get("messages") else ("history", "context"):
         given = decoded(row.get(name))
-        if not are_messages(given):
+        if not are_messages(given, or_exchanges=name == "history"):
             continue
         earlier = standard_messages(given)
         asked = [] if row.get("prompt") is None else standard_messages(as_turns(row["prompt"]))

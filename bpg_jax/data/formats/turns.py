@@ -1,7 +1,6 @@
 """A table with a row for each exchange of a conversation. Each reply gets its history back."""
 
 import collections
-from collections.abc import Mapping
 from typing import Any
 
 from bpg_jax.data.containers.text import Row, Rows
@@ -20,7 +19,8 @@ _CONTINUED = ("if_chosen", "is_chosen", "selected")  # Marks the reply that the 
 
 def is_exchange(row: Row) -> bool:
     """A log with a tokenizer's fingerprint is `sample`'s, whose model saw the prompt as it is."""
-    return "prompt" in row and not row.get("tokenizer")
+    has_text = row.get("prompt") is not None or row.get("completion") is not None
+    return "prompt" in row and has_text and not row.get("tokenizer")
 
 
 def with_histories(held: list[Placed], context: Context) -> Rows:
@@ -35,14 +35,16 @@ def with_histories(held: list[Placed], context: Context) -> Rows:
         if name is None and turn > first and not _has_history(said):
             raise no_conversation(place, row, context)
         own = conversations[name] if name else {}
-        if _has_history(said) or (said and turn <= first and turn - 1 not in own):
+        is_opening = turn <= first and turn - 1 not in own
+        is_greeting = not said and is_opening and turn + 1 in own
+        if _has_history(said) or (not is_greeting and (is_opening or not said)):
             yield place, row
             continue
         system = [x for x in said if _role(x) == "system"]
         said = [x for x in said if _role(x) != "system"]
         while turn > first or turn - 1 in own:
             if (turn := turn - 1) not in own:
-                raise _gap(place, name, turn, context)
+                raise gap(place, name, turn, context)
             earlier = _continued(own[turn], row, place, context)
             before = _asked(earlier)
             system = system or [x for x in before if _role(x) == "system"]
@@ -55,17 +57,10 @@ def with_histories(held: list[Placed], context: Context) -> Rows:
 def number(place: str, row: Row, context: Context) -> float:
     if (turn := to_number(row.get("turn"), decimal_comma=True)) is None or not turn.is_integer():
         raise UserError(
-            f"{place}: {_column(context)} is {shown(row.get('turn'))}, which is no turn's number. "
+            f"{place}: {_column(context)} is {shown(row.get('turn') or '')}, which is no number. "
             f"Correct it, or name the column that has them with --turn_column. {_OR_ALONE}"
         )
     return turn
-
-
-def refuse_gaps(name: str, places: Mapping[float, str], first: float, context: Context) -> None:
-    """`places` has one for each of a conversation's turns."""
-    for turn, place in places.items():
-        if turn > first and turn - 1 not in places:
-            raise _gap(place, name, turn - 1, context)
 
 
 def no_conversation(place: str, row: Row, context: Context) -> UserError:
@@ -86,7 +81,7 @@ def rivals(place: str, name: Any, context: Context) -> UserError:
     )
 
 
-def _gap(place: str, name: Any, turn: float, context: Context) -> UserError:
+def gap(place: str, name: Any, turn: float, context: Context) -> UserError:
     return UserError(
         f"{place}: the conversation {shown(name)} has no row whose {_column(context)} is "
         f"{turn:.0f}, so this reply's history is unknown. Export unrated turns too. {_OR_ALONE}"

@@ -88,6 +88,14 @@ EXPORTS = {
         [{"input": Q, "output": '{"answer": "Yes"}', "score": 1}],
         [(Q, '{"answer": "Yes"}', (1,))],
     ),
+    "a question and a reply that only look like envelopes": (
+        [{"question": '{"a": "b"}', "answer": "[[1, 2], [3, 4]]", "score": 1}],
+        [('{"a": "b"}', "[[1, 2], [3, 4]]", (1,))],
+    ),
+    "a sender beside an exchange": (
+        [{"sender": "customer", "message": Q, "response": A, "score": 1}],
+        RATED,
+    ),
     "LangSmith": (
         [
             {
@@ -324,7 +332,7 @@ def test_what_cannot_be_known_is_refused_by_its_own_name(rows, message):
 
 
 def test_one_message_guesses_all_missing_columns(tmp_path):
-    path = text(tmp_path / "r.csv", f'Nr,Tag,Frage,Antwort,Note\n1,5.1.2026,{Q},"{A}",4\n')
+    path = text(tmp_path / "r.csv", f'Nr,Kanal,Frage,Antwort,Note\n1,chat,{Q},"{A}",4\n')
     flags = "--prompt_column=Frage --completion_column=Antwort --rating_column=Note"
     with pytest.raises(UserError, match=f"has no 'prompt', 'completion' or 'rating'.*{flags}$"):
         bpg_jax.check(path)

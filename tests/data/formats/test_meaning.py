@@ -141,6 +141,7 @@ def test_files_on_two_scales_are_never_pooled(tmp_path):
     [
         ({"completion": ""}, "the reply is empty"),
         ({"completion": '{"answer": "Yes."}'}, "the reply is JSON"),
+        ({"prompt": ""}, "message is empty"),
         ({"finish_reason": "length"}, "were cut off"),
         ({"prompt": "[INST] Open? [/INST]"}, "template's tokens"),
         ({"completion": "Yes.<|eot_id|>"}, "template's tokens"),

@@ -38,11 +38,18 @@ def test_shuffled_rows_get_their_histories_back(seed, by_message):
 
 
 def test_several_raters_a_greeting_and_a_system_message(tmp_path):
-    rows = "x,0,,Hi!,,Be kind\nx,1,a,b,1,Be kind\nx,1,a,b,2,Be kind\nx,2,c,d,3,Be kind\n"
+    rows = (
+        "x,0,,Hi!,,Be kind\nx,1,a,b,1,Be kind\nx,1,a,b,2,Be kind\nx,2,c,d,3,Be kind\nTotal,4,,,6,\n"
+    )
     assert table(tmp_path, HEADER.replace("\n", ",system\n") + rows) == [
         ("Be kind|Hi!|a", "b", (1, 2)),
         ("Be kind|Hi!|a|b|c", "d", (3,)),
     ]
+
+
+def test_an_empty_prompt_is_a_greeting_only_at_the_start(tmp_path):
+    with pytest.raises(UserError, match="row 3: the prompt is empty"):
+        table(tmp_path, HEADER + "x,1,a,b,1\nx,2,,d,2\n")
 
 
 def test_each_file_and_each_bot_has_its_own_history(tmp_path):
@@ -63,6 +70,12 @@ def test_messages_follow_their_times_or_else_the_file(tmp_path):
     untimed = "\n".join(["thread_id,role,content,rating,note", rows[1], rows[0], rows[2]])
     assert table(tmp_path, timed) == table(tmp_path, untimed) == [("a", "b", (1,))]
     assert [x for x, *_ in brief(read_prompts(tmp_path / "r.csv"))] == ["a", "a|b|c"]
+
+
+def test_messages_of_one_day_keep_their_order(tmp_path):
+    rows = [f"t,{x},2026-01-05\n" for x in ("user,a,", "bot,b,", "user,c,", "bot,d,1")]
+    content = "".join(["chat,sender,text,rating,timestamp\n", *rows])
+    assert table(tmp_path, content) == [("a|b|c", "d", (1,))]
 
 
 @pytest.mark.parametrize(
