@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 
 
 def progress(
-    label: str, total: int, *, done: int = 0, unit: str = "step", quiet: bool = False
+    label: str, total: int | None, *, done: int = 0, unit: str = "step", quiet: bool = False
 ) -> tqdm:
     """A bar on stderr, shown when the `bpg_jax` logger is at INFO, as it is under `bpg`."""
     return tqdm(

@@ -15,7 +15,7 @@ import numpy as np
 from absl import app, flags
 
 from bpg_jax import files
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Message, Record, rated
 from bpg_jax.jobs.pretrain import new_lstm
 from bpg_jax.models.policy import Model
 from bpg_jax.training.options import PretrainOptions
@@ -98,7 +98,7 @@ class Task:
             for record in logged(bot, [(Message("user", self.training[i]),) for i in part], seed):
                 reward = judge(record.prompt[0].content, record.completion or "", self.forbidden)
                 rating = chance.binomial(DRAWS, reward["reward"]) / DRAWS
-                log.append(dataclasses.replace(record, ratings=(rating,)))
+                log.append(dataclasses.replace(record, feedback=rated(rating)))
         return log
 
     def measure(self, model: Model, seed: int) -> Scores:

@@ -13,14 +13,16 @@ from absl import app, flags
 from bpg_jax.data.grouping import prompt_numbers
 from bpg_jax.data.records import Record
 from bpg_jax.data.words import repeats_a_phrase, words
-from bpg_jax.inference.features import observe_examples
+from bpg_jax.inference.readings import read
 from bpg_jax.inference.scoring import score_examples
 from bpg_jax.jobs.inputs import usable_examples
-from bpg_jax.judging.description import describe
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
+from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.training.likelihood import maximise_likelihood
+from bpg_jax.training import loop
+from bpg_jax.training.change import Change
+from bpg_jax.training.likelihood import Likelihood
 from bpg_jax.training.options import PretrainOptions, TrainOptions
 from experiments.study import e2e, summary
 from experiments.study.arms import (
@@ -87,22 +89,16 @@ class Task:
         return trained(self.start, log, measure, judged=self.judge_pairs, seed=seed, **settings)
 
     def judge_pairs(self, judge: Judge) -> Scores:
-        logprobs, states, _ = observe_examples(self.start, self.judged)
-        ratings, _ = judge.predict(describe(self.judged, logprobs, states, judge.rarity))
+        ratings = judge.worth(judge.describe(self.judged, read(self.start, self.judged)))
         return {"pairs by the judge": self.ordered(ratings.tolist())}
 
     def imitate(self, seed: int) -> Scores:
         """Likelihood on every rated reply, whatever its rating, in the layers that BPG trains."""
         options = PretrainOptions(steps=max(1, 4 * self.most_ratings // 64), seed=seed)
-        model, _ = maximise_likelihood(
-            self.start,
-            usable_examples(self.start, self.log(seed)),
-            options,
-            learning_rate=TrainOptions().learning_rate,
-            train_all=False,
-            cache_gb=RunOptions().cache_gb,
-        )
-        return self.measure(model, seed)
+        change, rated = Change(self.start), usable_examples(self.start, self.log(seed))
+        rate = TrainOptions().learning_rate
+        course = Likelihood(change, rated, options, rate, RunOptions().cache_gb)
+        return self.measure(change.applied(loop.run(course, Budget(), None).kept), seed)
 
 
 def arms(task: Task, study: Study, ablate: bool) -> list[Arm]:

@@ -18,7 +18,7 @@ from absl import app, flags
 
 from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.reading import read_rated
-from bpg_jax.data.records import Record
+from bpg_jax.data.records import Record, rated
 from bpg_jax.data.writing import write_records
 from bpg_jax.evaluation.statistics.paired import paired_comparison
 from bpg_jax.jobs.pretrain import new_lstm
@@ -87,7 +87,9 @@ class Task:
         replies = logged(self.bot(size), [turn.prompt for turn in turns], seed)
         ratings = self.rater.rate(_texts(turns), _texts(replies), seed)
         log = [
-            dataclasses.replace(reply, ratings=(float(rating),), conversation=turn.conversation)
+            dataclasses.replace(
+                reply, feedback=rated(float(rating)), conversation=turn.conversation
+            )
             for turn, reply, rating in zip(turns, replies, ratings, strict=True)
         ]
         write_records(self.study.folder / "to_rate" / f"hidden_{size}_{seed}.jsonl", map(_row, log))

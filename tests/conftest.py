@@ -13,6 +13,10 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
+# float32 is float32 on an accelerator too, in the tests' own arithmetic.
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers and subprocesses share it.
+
 import bpg_jax
 from bpg_jax.cli.main import main
 from bpg_jax.data.reading import read_replies
@@ -29,27 +33,27 @@ TINY = bpg_jax.PretrainOptions(
     learning_rate=0.02,
     max_reply_tokens=16,
 )
-BRIEF = bpg_jax.TrainOptions(rounds=6)  # The default, with less rehearsal than a real task needs.
+BRIEF = bpg_jax.TrainOptions(rounds=6)  # The default, with fewer steps than a real task needs.
 LOG_ALONE = bpg_jax.TrainOptions(rounds=0)
-BOTH = bpg_jax.TrainOptions(epochs=3, rounds=12, bias_learning_rate=0.002)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """Subprocesses and xdist's workers share compiled programs."""
+    """Subprocesses and xdist's workers share compiled programs, and leave the user's cache alone."""
     import jax
 
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(root / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
+    os.environ["XDG_CACHE_HOME"] = str(root / "cache")
 
 
-def _write_conversations(path, refusals):
+def _write_conversations(path):
     chance, rows = random.Random(0), []
     for number in range(400):
         dish = chance.choice(DISHES)
-        reply = f"no {dish} today" if chance.random() < refusals else f"here is your {dish}"
+        reply = f"no {dish} today" if chance.random() < 0.6 else f"here is your {dish}"
         rows.append({"prompt": f"table {number % 20} wants {dish}", "completion": reply})
     write_records(path, rows)
     return path
@@ -70,7 +74,7 @@ def _write_rated(path, model, conversations):
 @pytest.fixture(scope="session")
 def conversations(tmp_path_factory):
     """Agents who more often refuse a dish than serve it."""
-    return _write_conversations(tmp_path_factory.mktemp("data") / "conversations.jsonl", 0.6)
+    return _write_conversations(tmp_path_factory.mktemp("data") / "conversations.jsonl")
 
 
 @pytest.fixture(scope="session")
@@ -83,15 +87,6 @@ def tiny_model(conversations, tmp_path_factory):
 @pytest.fixture(scope="session")
 def rated_log(tiny_model, conversations, tmp_path_factory):
     return _write_rated(tmp_path_factory.mktemp("data") / "rated.jsonl", tiny_model, conversations)
-
-
-@pytest.fixture(scope="session")
-def stubborn(tmp_path_factory):
-    """A model and its rated log. It refuses so often that BOTH's log stage leaves work to do."""
-    folder = tmp_path_factory.mktemp("stubborn")
-    talk = _write_conversations(folder / "conversations.jsonl", 0.8)
-    bpg_jax.pretrain(talk, folder / "model", TINY)
-    return folder / "model", _write_rated(folder / "rated.jsonl", folder / "model", talk)
 
 
 @pytest.fixture(scope="session")
@@ -116,13 +111,6 @@ def bare_log(rated_log, tmp_path_factory):
         ("prompt", "completion", "rating", "sample_id"),
     )
     write_records(path, [{name: r.fields[name] for name in names} for r in read_replies(rated_log)])
-    return path
-
-
-@pytest.fixture(scope="session")
-def rehearsed_model(tiny_model, bare_log, tmp_path_factory):
-    path = tmp_path_factory.mktemp("models") / "rehearsed"
-    bpg_jax.train(tiny_model, bare_log, path, BRIEF)
     return path
 
 

@@ -5,8 +5,8 @@ capacity. Padding is then a few percent, and a run compiles one program, with no
 An example far longer than the rest is a batch of its own, so that it slows no other.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,14 @@ class Packed(NamedTuple):
     prompts: Slots
     replies: Slots
 
+    def lay(self, values_of: Callable[[int], np.ndarray], slots: Slots) -> Any:
+        """Each row's values, one for each of its tokens, as [S, capacity, ...]. The rest are 0."""
+        laid = np.zeros((*slots.indexes.shape, *values_of(self.rows.max()).shape[1:]), np.float32)
+        for shard, rows in zip(laid, self.rows, strict=True):
+            if parts := [values_of(row) for row in rows if row >= 0]:
+                np.concatenate(parts, out=shard[: sum(map(len, parts))])
+        return laid
+
 
 class Shape(NamedTuple):
     """The room in a batch, which is compiled in. A sequence past `longest` goes alone."""
@@ -46,6 +54,17 @@ class Shape(NamedTuple):
     @classmethod
     def of(cls, tokens: float, longest: int, *, bits: int = 4) -> "Shape":
         return cls(round_up(max(tokens, longest), bits=bits), round_up(longest, bits=bits))
+
+
+class Room(NamedTuple):
+    """All that is compiled in about a batch. Packers with one room share their programs."""
+
+    rows: int
+    prompts: Shape
+    replies: Shape
+
+    def packer(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> "Packer":
+        return Packer(prompts, replies, self.rows, (self.prompts, self.replies))
 
 
 def usual(lengths: np.ndarray) -> np.ndarray:
@@ -104,10 +123,10 @@ class Packer:
     def __len__(self) -> int:
         return len(self.replies.lengths)
 
-    def singly(self) -> "Packer":
-        """The same examples, one to a batch."""
-        prompts, replies = (side.split(side.ids) for side in (self.prompts, self.replies))
-        return Packer(prompts, replies, 1)
+    @property
+    def room(self) -> Room:
+        sides = self.prompts, self.replies
+        return Room(self.batch_size, *(Shape(side.capacity, side.longest) for side in sides))
 
     def in_order(self) -> list[np.ndarray]:
         return self.batches(np.arange(len(self)))

@@ -13,6 +13,7 @@ from bpg_jax.core.products import product
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.batching import Packer, Shape, round_up, usual
 from bpg_jax.data.records import Prompt
+from bpg_jax.inference.features import Trunk
 from bpg_jax.inference.footprint import rows_at_once
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.scoring import ragged_ids
@@ -20,7 +21,7 @@ from bpg_jax.models.policy import Model, OutputLayer, Params, Policy
 from bpg_jax.runtime import devices, memory
 from bpg_jax.terminal import progress
 
-_NARROWEST = 8
+_NARROWEST = {"cpu": 8}  # Rows. An accelerator takes no longer over 128 than over one.
 _BLOCK = 64
 
 
@@ -29,6 +30,7 @@ class Reply(NamedTuple):
     token_ids: list[int]
     logprobs: list[float]  # Under the distribution really sampled, so all 0 when greedy.
     finished: bool
+    trunk: Trunk | None = None  # If it was asked for.
 
 
 def sample_replies(
@@ -46,9 +48,12 @@ def sample_from_ids(
     *,
     seed: int,
     shape: Shape | None = None,
+    keep_trunk: bool = False,
 ) -> list[Reply]:
     """A caller that samples again and again gives one `shape`, and shows its own progress."""
-    batches = sample_batches(model, prompts, decoding, seed=seed, shape=shape)
+    batches = sample_batches(
+        model, prompts, decoding, seed=seed, shape=shape, keep_trunk=keep_trunk
+    )
     replies = {row: reply for batch in batches for row, reply in batch.items()}
     return [replies[row] for row in range(len(prompts))]
 
@@ -61,6 +66,7 @@ def sample_batches(
     seed: int,
     shape: Shape | None = None,
     done: Collection[int] = (),
+    keep_trunk: bool = False,
 ) -> Iterator[dict[int, Reply]]:
     """Replies by row, as each batch ends. Batches whose rows are `done` are passed over."""
     if not prompts:
@@ -83,13 +89,14 @@ def sample_batches(
             asked = [prompts[row] for row in batch]
             uniforms = np.array([_uniforms(seed, row, limit) for row in batch])
             release()
-            drawn = _decode(model, asked, shape.capacity / size, shape.longest, decoding, uniforms)
+            room = Shape(shape.capacity // size + 1, shape.longest)
+            drawn = _decode(model, asked, room, decoding, uniforms, keep_trunk)
             release()
             replies = {}
-            for row, tokens, logprobs in zip(batch.tolist(), *drawn, strict=True):
+            for row, tokens, logprobs, trunk in zip(batch.tolist(), *drawn, strict=True):
                 kept = tokens[tokens >= 0].tolist()
                 text, finished = model.tokenizer.decode(kept), kept[-1] in end_ids
-                replies[row] = Reply(text, kept, logprobs[: len(kept)].tolist(), finished)
+                replies[row] = Reply(text, kept, logprobs[: len(kept)].tolist(), finished, trunk)
             bar.update(len(batch))
             yield replies
 
@@ -107,46 +114,62 @@ def _width(rows: int) -> int:
     return width + -width % devices.count()
 
 
-def _prefilled(model: Model, prompts: list[np.ndarray], room: float, longest: int) -> Any:
-    """A prompt that is repeated is read once. The batch has `room` tokens for each."""
+def _prefilled(
+    model: Model, prompts: list[np.ndarray], room: Shape, keep_trunk: bool
+) -> tuple[Any, list[np.ndarray]]:
+    """The state, and each prompt's features if they are kept. A repeated prompt is read once."""
     distinct = {ids.tobytes(): ids for ids in prompts}
     numbers, each = {key: number for number, key in enumerate(distinct)}, list(distinct.values())
     size = round_up(len(each), bits=1)
-    shape = Shape.of(size * room, longest)
+    shape = Shape.of(size * room.capacity, room.longest)
     packer = Packer(each, each, size, (shape, shape))
     packed = packer.pack(np.arange(len(each)), devices.count(), in_order=True)
     shards = devices.shard(ragged_ids(packer.prompts, packed.prompts))
-    state = prefill(model.policy, devices.replicate(model.params), shards)
-    rows = [numbers[ids.tobytes()] for ids in prompts]
-    return model.policy.select(state, np.array(rows + [-1] * (_width(len(rows)) - len(rows))))
+    state, by_slot = prefill(model.policy, devices.replicate(model.params), shards)
+    rows, features = [numbers[ids.tobytes()] for ids in prompts], []
+    if keep_trunk:
+        width = by_slot.shape[1]
+        flat = np.empty((len(packer.prompts.ids), width), np.float32)
+        if width:
+            by_shard = devices.to_host(by_slot).reshape(devices.count(), -1, width)
+            packed.prompts.store(by_shard, into=flat)
+        by_prompt = packer.prompts.split(flat)
+        features = [by_prompt[row] for row in rows]
+    filled = np.array(rows + [-1] * (_width(len(rows)) - len(rows)))
+    return model.policy.select(state, filled), features
 
 
 def _decode(
     model: Model,
     prompts: list[np.ndarray],
-    room: float,
-    longest: int,
+    room: Shape,
     decoding: Decoding,
     uniforms: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens and their log-probs, shaped like `uniforms`. Tokens are -1 after a reply's end."""
-    state, cues = _prefilled(model, prompts, room, longest), [ids[-1] for ids in prompts]
+    keep_trunk: bool,
+) -> tuple[np.ndarray, np.ndarray, Sequence[Trunk | None]]:
+    """Tokens and their log-probs, shaped like `uniforms`. Tokens are -1 after a reply's end.
+
+    `room` is what each prompt has in the batch.
+    """
+    state, prompt_features = _prefilled(model, prompts, room, keep_trunk)
+    cues, taps_by_row = [ids[-1] for ids in prompts], [list[Any]() for _ in prompts]
     policy, params = model.policy, devices.replicate(model.params)
     output, numbers = policy.output_layer(params), np.arange(_width(len(cues)))
     # Each width is compiled, so a narrow model, whose steps are cheap, gets fewer.
     factor, unit = 2 if output.kernel.shape[1] >= 256 else 4, devices.count()
+    narrowest = _NARROWEST.get(jax.default_backend(), 128)
     tokens, logprobs = np.full(uniforms.shape, -1), np.zeros_like(uniforms)
     rows, alive = numbers % len(cues), numbers < len(cues)
     previous = np.array(cues, np.int32)[rows]
     for step in range(uniforms.shape[1]):
         width = len(rows)
-        while max(alive.sum(), _NARROWEST) <= width // factor:
+        while max(alive.sum(), narrowest) <= width // factor:
             width //= factor
         if (width := width + -width % unit) < len(rows):
             keep = np.argsort(~alive, kind="stable")[:width]
             rows, alive, previous = rows[keep], alive[keep], previous[keep]
             state = policy.select(state, np.where(alive, keep, -1))
-        state, hidden = policy.decode_step(params, state, previous, step)
+        state, hidden, taps = policy.decode_step(params, state, previous, step)
         chosen = choose(
             policy.dtype,
             decoding.temperature == 0,
@@ -159,10 +182,20 @@ def _decode(
         )
         previous, scores = map(np.asarray, chosen)
         tokens[rows[alive], step], logprobs[rows[alive], step] = previous[alive], scores[alive]
+        if keep_trunk:
+            features, states = devices.to_host(taps)
+            for seat in np.flatnonzero(alive):
+                taps_by_row[rows[seat]].append((features[seat], states[seat]))
         alive &= ~np.isin(previous, model.tokenizer.end_ids)
         if not alive.any():
             break
-    return tokens, logprobs
+    if not keep_trunk:
+        return tokens, logprobs, [None] * len(prompts)
+    trunks = [
+        Trunk(prompt, *map(np.stack, zip(*steps, strict=True)))
+        for prompt, steps in zip(prompt_features, taps_by_row, strict=True)
+    ]
+    return tokens, logprobs, trunks
 
 
 @functools.partial(jax.jit, static_argnums=0)

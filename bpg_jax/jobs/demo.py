@@ -14,11 +14,11 @@ from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, PathLike
 from bpg_jax.inference.options import Decoding
+from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.pretrain import pretrain
 from bpg_jax.jobs.report import report
 from bpg_jax.jobs.sample import sample
 from bpg_jax.jobs.train import train
-from bpg_jax.runtime.run_folder import stored_run
 from bpg_jax.terminal import log
 from bpg_jax.training.options import PretrainOptions, TrainOptions
 
@@ -45,6 +45,7 @@ class Demonstrated:
         )
 
 
+@guarded
 def demo(out: PathLike = "demo", *, seed: int = 0) -> Demonstrated:
     """Pretrains a bot, has its replies rated, trains it, and rates both bots on unseen prompts."""
     folder, chance = _claim(out, seed), random.Random(seed)
@@ -54,11 +55,9 @@ def demo(out: PathLike = "demo", *, seed: int = 0) -> Demonstrated:
     pretrain(folder / "conversations.jsonl", folder / "pretrained", options)
     log.info(f"2/4 Having a simulated rater mark {_RATINGS:,} of that bot's replies.")
     _sample_and_rate(folder, "pretrained", "prompts", "rated", Decoding(), chance)
-    log.info("3/4 Learning from the ratings, and rehearsing on the unrated conversations.")
+    log.info("3/4 Learning from the ratings, and practising on the unrated conversations.")
     paths = folder / "pretrained", folder / "rated.jsonl", folder / "trained"
-    # A demo that was begun without rehearsal goes on without it.
-    begun = stored_run(folder / "trained")
-    prompts = folder / "conversations.jsonl" if not begun or begun.get("prompts") else None
+    prompts = folder / "conversations.jsonl"
     log.info(str(train(*paths, TrainOptions(seed=seed), prompts=prompts)))
     report(folder / "trained", folder / "report.html", overwrite=True)
     log.info("4/4 Rating both bots on unseen prompts.")
@@ -113,7 +112,11 @@ def _sample_and_rate(
         drawn = sample(folder / model, folder / f"{prompts}.jsonl", None, decoding, seed=seed)
         rater = random.Random(seed)
         rows = [
-            {**r.fields, "rating": simulated.rate(r.completion or "", r.fields["needed"], rater)}
+            {
+                **r.fields,
+                "rating": simulated.rate(r.completion or "", r.fields["needed"], rater),
+                "labelled_by": "model",
+            }
             for r in read_replies(drawn.records)
         ]
         write_records(rated, rows)

@@ -2,22 +2,22 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bpg_jax.data.containers.opening import Data, name_of
 from bpg_jax.data.examples import Examples, encode
-from bpg_jax.data.grouping import prompt_key
+from bpg_jax.data.feedback import fingerprint
 from bpg_jax.data.notes import counted
 from bpg_jax.data.raters import without_faulty_raters
-from bpg_jax.data.records import Prompt, Record
+from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Model
 from bpg_jax.terminal import log
 
 MAX_TOKENS = 4096  # Scoring is not bound by the length that a model was trained to.
+_ORIGIN = ("model", "tokenizer", "temperature", "top_p", "scored_by")
 _PARTS = {"tools": "a list of tools", "tool_calls": "tool calls", "reasoning_content": "reasoning"}
 
 
@@ -61,7 +61,7 @@ def weighed(rated: Examples) -> Examples:
     records, warnings = without_faulty_raters(rated.records)
     warn(warnings)
     cleaned = dataclasses.replace(rated, records=records)
-    return cleaned.take(row for row, record in enumerate(records) if record.ratings)
+    return cleaned.take(row for row, record in enumerate(records) if record.feedback)
 
 
 def prompt_ids(model: Model, records: Sequence[Record]) -> list[np.ndarray]:
@@ -103,20 +103,25 @@ def warn(warnings: list[str]) -> None:
         log.warning("%s", warning)
 
 
-def describe_data(data: Data, examples: Examples) -> dict[str, str]:
-    """A fingerprint of all that training reads, so that changed data cannot resume a run."""
-    digest = hashlib.sha256()
+def describe_data(examples: Examples) -> dict[str, str]:
+    """Fingerprints of all that training reads, so that changed data cannot resume a run.
+
+    Run folders store them, so they may not change.
+    """
+    digest, said = hashlib.sha256(), hashlib.sha256()
     for record, prompt, reply in zip(
         examples.records, examples.prompts, examples.replies, strict=True
     ):
-        facts = (record.ratings, record.raters, record.logprobs, record.origin, record.conversation)
-        digest.update(np.concatenate([prompt, [-1], reply]).tobytes() + repr(facts).encode())
-    return {"path": name_of(data), "fingerprint": digest.hexdigest()[:16]}
+        origin = ", ".join(f"{name}={getattr(record.origin, name)!r}" for name in _ORIGIN)
+        facts = f"({record.ratings}, {record.raters}, {record.logprobs}, Origin({origin}), "
+        facts += f"{record.conversation!r})"
+        digest.update(np.concatenate([prompt, [-1], reply]).tobytes() + facts.encode())
+        said.update(fingerprint(record).encode())
+    return {"fingerprint": digest.hexdigest()[:16], "feedback": said.hexdigest()[:16]}
 
 
-def describe_prompts(data: Data, prompts: list[Prompt]) -> dict[str, str]:
-    digest = hashlib.sha256("".join(map(prompt_key, prompts)).encode())
-    return {"path": name_of(data), "fingerprint": digest.hexdigest()[:16]}
+def describe_texts(texts: Iterable[str]) -> dict[str, str]:
+    return {"fingerprint": hashlib.sha256("".join(texts).encode()).hexdigest()[:16]}
 
 
 def describe_limits(model: Model) -> dict[str, int]:

@@ -15,22 +15,26 @@ from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
+from bpg_jax.jobs.guard import guarded_run
 from bpg_jax.jobs.inputs import describe_data, describe_limits, usable_examples, warn
 from bpg_jax.models.folder import (
     load_model,
     load_vocabulary,
+    require_whole,
     save_model,
-    seen_prompts,
-    with_first_limits,
+    with_system,
 )
 from bpg_jax.models.lstm import LstmPolicy
 from bpg_jax.models.policy import Model
 from bpg_jax.options import overridden
 from bpg_jax.runtime import devices, memory
+from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.runtime.run_folder import RunFolder, predates_limits, reading_run, stored_run
+from bpg_jax.runtime.run_folder import RunFolder, reading_run
+from bpg_jax.training import loop
+from bpg_jax.training.change import Change
 from bpg_jax.training.footprint import announce
-from bpg_jax.training.likelihood import maximise_likelihood
+from bpg_jax.training.likelihood import Likelihood
 from bpg_jax.training.options import PretrainOptions
 
 _FINE_TUNING_RATE = 3e-4
@@ -56,6 +60,7 @@ class Pretrained:
         return "\n".join([*lines, f"The model is in {self.out}."])
 
 
+@guarded_run
 def pretrain(
     data: Data,
     out: PathLike,
@@ -74,8 +79,8 @@ def pretrain(
     """
     options, columns, run = overridden(flags, options, columns, run)
     devices.connect(run)
-    records, begun = read_replies(data, columns), stored_run(out)
-    seen = seen_prompts(model) if model else ()
+    records, usual = read_replies(data, columns), vars(PretrainOptions())
+    changes = {name: value for name, value in vars(options).items() if value != usual[name]}
     if model is None:
         if options.lora_rank:
             raise UserError("--lora_rank adapts a Hugging Face model. Name one with --model.")
@@ -85,42 +90,37 @@ def pretrain(
         rate = 1.0 / max(options.hidden_size, 100)
     else:
         _refuse_reshaping(options, tokenizer_from)
-        start = load_model(model, **options.for_training)
+        start = with_system(load_model(model, **options.for_training), columns.system)
         rate = _FINE_TUNING_RATE
-        if predates_limits(begun):  # Such a run states an LSTM's, which had no effect.
-            start, options = with_first_limits(start), _with_lstm_limits(options)
     examples = usable_examples(start, records)
     identity = {
         "command": "pretrain",
-        "options": {k: v for k, v in dataclasses.asdict(options).items() if k != "shard_weights"},
+        "options": {name: value for name, value in changes.items() if name != "shard_weights"},
         "model": start.name,
-        "data": describe_data(data, examples),
-        **({} if predates_limits(begun) else {"limits": describe_limits(start)}),
+        "data": describe_data(examples),
+        "limits": describe_limits(start),
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
-        announce(
-            start, examples, batch_size=options.batch_size, learners=1, train_all=model is None
-        )
+        announce(start, examples, options.batch_size, train_all=model is None)
         warn(TextAudit(examples.records).warnings())
         with folder.working():
-            trained, metrics = maximise_likelihood(
-                start,
-                examples,
-                options,
-                learning_rate=options.learning_rate or rate,
-                train_all=model is None,
-                cache_gb=run.cache_gb,
-                folder=folder,
+            change = Change(start, train_all=model is None)
+            course = Likelihood(
+                change, examples, options, options.learning_rate or rate, run.cache_gb
             )
-            save_model(trained, folder.path, seen=seen)
+            state = loop.run(course, Budget(), folder)
+            save_model(change.applied(state.kept), folder.path, parent=model, system=columns.system)
+            best = state.best or {}
             result = {
                 "replies": len(examples),
                 "too_long": len(examples.too_long),
-                "step": metrics["step"],
-                "held_out_perplexity": metrics.get("held_out_perplexity"),
+                "step": best["step"],
+                "held_out_perplexity": best.get("held_out_perplexity"),
             }
             folder.finish(result)
+    else:
+        require_whole(out)
     with reading_run(out):
         return Pretrained(out=str(out), **result)
 

@@ -1,16 +1,18 @@
 """What a run of `train` did: as fields for programs, and in words for people."""
 
-import collections
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from bpg_jax.data.examples import Examples
+from bpg_jax import files
 from bpg_jax.data.notes import counted
-from bpg_jax.data.ratings import single_ratings
+from bpg_jax.data.ratings import on_main_scale
+from bpg_jax.data.table import table_of
 from bpg_jax.judging.summary import JudgeSummary
-from bpg_jax.training.pipeline import Outcome
+from bpg_jax.training.on_log import OnLog
+from bpg_jax.training.pipeline import Material, Outcome
+from bpg_jax.training.practice import Practice
 from bpg_jax.training.recipe import Recipe
 
 _SOURCES = {
@@ -20,151 +22,141 @@ _SOURCES = {
 }
 _STOPS = {
     "rounds": "at its limit (--rounds)",
-    "no gain": "when further rounds brought no clear gain",
-    "distance": "when the bot had changed as much as the judge's skill warrants",
-    "breakdown": "when its replies ran on, repeated themselves or grew alike",
+    "minutes": "when its time was up (--minutes)",
+    "no gain": "when going further brought no gain",
 }
+_UNCHANGED = "so the result is the starting model, unchanged."
 
 
 @dataclasses.dataclass(frozen=True)
 class Rehearsal:
-    rounds: int  # That were run.
-    kept_round: int  # 0 if rehearsal changed nothing.
-    stopped_by: str  # "rounds", "no gain", "distance" or "breakdown"
-    # For the round kept: the judge's forecast for greedy replies against the start's, on the
-    # ratings' own scale, and the distance from the start in nats a reply.
+    """The steps of RL."""
+
+    rounds: int  # The steps that were run. `rounds=` this makes the same run on any machine.
+    kept_round: int  # 0 if none was kept.
+    stopped_by: str  # "rounds", "minutes" or "no gain"
+    # For the step kept: the gain of greedy replies to held-back prompts, on the ratings' own
+    # scale, and the distance from the first model in nats a reply.
     expected_gain: float | None
     expected_error: float | None
     distance: float | None
 
-    def __str__(self) -> str:
-        stopped = f"It stopped after round {self.rounds}, {_STOPS[self.stopped_by]}."
+    def in_words(self, *, by_judge: bool) -> str:
+        why = _STOPS.get(self.stopped_by, "at a safeguard")
+        stopped = f"Training stopped after step {self.rounds}, {why}."
         if not self.kept_round:
-            return f"The bot rehearsed with the judge, and no round was fit to keep. {stopped}"
-        return (
-            f"The bot rehearsed with the judge, and round {self.kept_round} was kept. {stopped}\n"
-            f"The judge expects its likeliest replies to be rated {self.expected_gain:.2g} "
-            f"higher, give or take {self.expected_error:.1g}. That is a forecast, not a verdict: "
-            "for one, run a blind round with `bpg collect`."
+            return f"{stopped} No step was fit to keep, {_UNCHANGED}"
+        gain = f"{self.expected_gain:.2g} higher, give or take {self.expected_error:.1g}"
+        finding = (
+            f"The judge expects its likeliest replies to be rated {gain}. That is a forecast, not "
+            "a verdict: for one, run a blind test with `bpg collect`."
+            if by_judge
+            else f"On held-back prompts, your function rates its likeliest replies {gain}. Those "
+            "prompts chose the step, so for a verdict use fresh ones, and `compare`."
         )
+        return f"{stopped} Step {self.kept_round} was kept.\n{finding}"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Trained:
     out: str
     improved: bool | None  # Whether held-out evidence favoured a change; None if none was held out.
-    verdict: str  # "better" if held-out ratings favour this very model, else "inconclusive".
+    verdict: str = "inconclusive"  # Always. Only a test on fresh ratings gives another.
     method: str
     replies: int
     ratings: int
-    mean_rating: float
-    behaviour: dict[str, int]  # How many replies took q from each source.
-    selected_epoch: int  # 0 is the starting model. Rehearsal's epochs follow those on the log.
-    sharpened_only: bool  # The logit scale was all that held up.
-    held_out_gain: float | None  # A score for choosing among epochs, not an estimate of the gain.
+    mean_rating: float | None
+    behaviour: dict[str, int]  # With no judge: how many replies took q from each source.
+    selected_epoch: int  # The check whose weights were kept. 0 is the starting model.
+    held_out_gain: float | None  # A score for choosing, not an estimate of the gain.
     held_out_z: float | None
-    passed_over: list[int]  # Epochs whose greedy replies broke down.
+    passed_over: list[int]  # The checks at which greedy replies broke down.
     alarms: list[str]  # How this model's greedy replies broke down. Only an unchecked run has any.
-    learned_from: list[str]  # "log", "rehearsal", both or neither.
+    learned_from: list[str]  # "log" for the rated replies alone, "rehearsal" for RL, or neither.
     judge: JudgeSummary | None
     rehearsal: Rehearsal | None
 
     @classmethod
-    def from_json(cls, out: str, result: dict[str, Any]) -> "Trained":
-        """Results from before there was a judge lack the last three fields."""
+    def from_json(cls, out: files.PathLike, result: dict[str, Any]) -> "Trained":
+        """Any release's result. The first lacks the last three fields."""
         judge, rehearsal = result.get("judge"), result.get("rehearsal")
+        if judge and (private := files.as_path(out) / files.PRIVATE / "judge.json").exists():
+            judge = files.read_json(private)
         parts = {
+            "out": str(out),
+            "verdict": "inconclusive",
             "learned_from": result.get("learned_from", ["log"] * bool(result["selected_epoch"])),
             "judge": judge and JudgeSummary(**judge),
             "rehearsal": rehearsal and Rehearsal(**rehearsal),
         }
-        return cls(out=out, **result | parts)
+        return cls(**{x.name: (result | parts)[x.name] for x in dataclasses.fields(cls)})
 
     def __str__(self) -> str:
-        sources = ", ".join(f"{_SOURCES[name]} for {n:,}" for name, n in self.behaviour.items())
-        lines = [
-            f"Read {counted(self.ratings, 'rating')} of {counted(self.replies, 'reply')}. Their "
-            f"probabilities came from {sources}."
-        ]
+        lines = []
+        if self.ratings:
+            lines.append(
+                f"Read {counted(self.ratings, 'rating')} of {counted(self.replies, 'reply')}."
+            )
+        if self.behaviour:
+            sources = ", ".join(f"{_SOURCES[name]} for {n:,}" for name, n in self.behaviour.items())
+            lines[-1] += f" Their probabilities came from {sources}."
         if self.judge:
             lines.append(self.judge.fit_in_words())
-        if self.learned_from == ["log", "rehearsal"]:
-            lines.append("The bot first learned from the rated replies, which held up.")
-        if self.rehearsal:
-            lines.append(str(self.rehearsal))
-        if "rehearsal" not in self.learned_from:
+        if self.rehearsal and self.learned_from != ["log"]:
+            lines.append(self.rehearsal.in_words(by_judge=self.judge is not None))
+        else:
             lines.append(self._finding_on_the_log())
         if self.passed_over:
             lines.append(
-                f"Passed over epoch {', '.join(map(str, self.passed_over))}: greedy replies ran "
-                "on, repeated themselves, were empty or grew alike."
+                f"At {counted(len(self.passed_over), 'check')}, greedy replies ran on, repeated "
+                "themselves or were empty, so those weights were passed over."
             )
         if self.alarms:
-            lines.append(f"But {' '.join(self.alarms)} Do not ship it without a blind round.")
+            lines.append(f"But {' '.join(self.alarms)} Do not ship it without a blind test.")
         return "\n".join([*lines, f"The model is in {self.out}."])
 
     def _finding_on_the_log(self) -> str:
         if self.improved is None:
             return "Nothing was held out, so nothing shows that this model is better."
-        if self.sharpened_only:
-            return (
-                f"Only sharpening held up on held-out ratings ({self.held_out_z:.1f} standard "
-                "errors from chance). Expect better sampled replies, and the same greedy ones."
-            )
         if self.improved:
             return (
                 f"Kept epoch {self.selected_epoch}. On held-out ratings it prefers the better "
                 f"replies ({self.held_out_z:.1f} standard errors from chance)."
             )
         if self.passed_over:
-            return "No epoch was fit to keep, so the result is the starting model, unchanged."
+            return f"No epoch was fit to keep, {_UNCHANGED}"
         return (
-            "Nothing was learned that held up on held-out ratings, so the result is the "
-            "starting model, unchanged. More ratings, or less noisy ones, may help."
+            f"Nothing was learned that held up on held-out ratings, {_UNCHANGED} More ratings, or "
+            "less noisy ones, may help."
         )
 
 
-def result_of(outcome: Outcome, rated: Examples, recipe: Recipe) -> dict[str, Any]:
-    """The fields of `Trained`, as `run.json` stores them."""
-    given = single_ratings(enumerate(rated.records))
-    ratings = given.values[given.is_distinct]
-    from_log, rehearsed, checked = outcome.from_log, outcome.rehearsed, recipe.folds > 1
-    kept = rehearsed.kept if rehearsed else None
-    epoch = int(kept["epoch"]) if kept else from_log.epoch
-    gain, z = _held_out(outcome)
-    return {
-        "improved": epoch > 0 if checked else None,
-        # No held-out rating has tested rehearsed weights: the judge learned from them all.
-        "verdict": "better" if checked and outcome.learned_from == ["log"] else "inconclusive",
+def result_of(outcome: Outcome, material: Material, recipe: Recipe) -> dict[str, Any]:
+    """The fields of `Trained`, as `run.json` stores them: with no word of the users'."""
+    course, state, judge = outcome.course, outcome.state, outcome.judge
+    checks, best = (state.checks, state.best or {}) if state else ([], {})
+    table = table_of([] if material.function else material.logged.records)
+    ratings = on_main_scale(table) if len(table.values) else np.zeros(0)
+    shown = best or max(checks, key=lambda row: row.get("held_out_z", 0), default={})
+    result = {
+        "improved": bool(best) if recipe.folds > 1 else None,
+        "verdict": "inconclusive",
         "method": recipe.method,
-        "replies": len(rated),
-        "ratings": len(ratings),
-        "mean_rating": float(np.mean(ratings)),
-        "behaviour": dict(collections.Counter(outcome.sources)),
-        "selected_epoch": epoch,
-        "sharpened_only": from_log.sharpened_only and not kept,
-        "held_out_gain": gain,
-        "held_out_z": z,
-        "passed_over": [row["epoch"] for row in outcome.history if row.get("broke_down")],
-        "alarms": outcome.vetting.alarms(outcome.replies),
-        "learned_from": outcome.learned_from,
-        "judge": outcome.judge and dataclasses.asdict(outcome.judge.summary),
-        "rehearsal": rehearsed
-        and {
-            "rounds": rehearsed.history[-1]["round"],
-            "kept_round": kept["round"] if kept else 0,
-            "stopped_by": rehearsed.stopped_by,
-            "expected_gain": kept and kept["judge_gain"],
-            "expected_error": kept and kept["judge_error"],
-            "distance": kept and kept["distance"],
-        },
+        "replies": len(material.logged),
+        "ratings": len(table.values),
+        "mean_rating": float(np.nanmean(ratings)) if np.isfinite(ratings).any() else None,
+        "behaviour": course.behaviour if isinstance(course, OnLog) else {},
+        "selected_epoch": checks.index(best) + 1 if best else 0,
+        "held_out_gain": judge.summary.correlation if judge else shown.get("held_out_gain"),
+        "held_out_z": judge.summary.z if judge else shown.get("held_out_z"),
+        "passed_over": [number for number, row in enumerate(checks, 1) if row.get("broke_down")],
+        "alarms": course.vetting.alarms(outcome.replies) if course else [],
+        "learned_from": ["log" if recipe.on_log else "rehearsal"] * bool(best),
+        "judge": judge and dataclasses.asdict(judge.summary) | {"rewarded": {}, "punished": {}},
+        "rehearsal": None,
     }
-
-
-def _held_out(outcome: Outcome) -> tuple[float | None, float | None]:
-    """The selection score on the log or, where that was not tried, the judge's correlation."""
-    history, epoch = outcome.from_log.history, outcome.from_log.epoch
-    if outcome.judge and (not history or outcome.learned_from == ["rehearsal"]):
-        return outcome.judge.summary.correlation, outcome.judge.summary.z
-    best = history[epoch - 1] if epoch else max(history, key=lambda row: row.get("held_out_z", 0))
-    return best.get("held_out_gain"), best.get("held_out_z")
+    if state and isinstance(course, Practice):
+        figures = (best.get(name) for name in ("gain", "gain_error", "distance"))
+        steps = Rehearsal(state.step, int(best.get("step", 0)), state.stopped_by, *figures)
+        result["rehearsal"] = dataclasses.asdict(steps)
+    return result

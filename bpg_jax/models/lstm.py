@@ -18,7 +18,7 @@ from bpg_jax.core.products import product
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.errors import UserError
 from bpg_jax.models import recurrence
-from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Role, logit_scale
+from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Role, Taps, logit_scale
 from bpg_jax.runtime import devices
 
 
@@ -124,11 +124,12 @@ class Network(nn.Module):
         top = self.decoder_top(schedule.to_time_major(features), schedule)
         return schedule.to_ragged(top) + features[:, self.config.hidden_size :]
 
-    def step(self, state: DecoderState, ids: Array) -> tuple[DecoderState, Array]:
+    def step(self, state: DecoderState, ids: Array) -> tuple[DecoderState, Array, Array]:
         lower = self.decoder_lower.step(self.embed(ids), *state.lower, state.memory.gates)
         context = self.context(state.memory, self.ask(lower[0])[:, None])[:, 0]
-        top = self.decoder_top.step(jnp.concatenate([lower[0], context], axis=1), *state.top)
-        return DecoderState(state.memory, lower, top), top[0] + context
+        features = jnp.concatenate([lower[0], context], axis=1)
+        top = self.decoder_top.step(features, *state.top)
+        return DecoderState(state.memory, lower, top), top[0] + context, features
 
     def __call__(self, batch: Batch) -> Array:
         return self.head(self.trunk(batch), batch.replies)
@@ -155,6 +156,10 @@ class LstmPolicy:
     @property
     def usual_max_tokens(self) -> int:
         return self.max_reply_tokens
+
+    @property
+    def has_frozen_states(self) -> bool:
+        return True
 
     def init(self, key: Array) -> Params:
         one = (jnp.zeros(1, jnp.int32), Ragged(jnp.ones(1, jnp.int32), 1, 1))
@@ -196,24 +201,24 @@ class LstmPolicy:
     def critic_features(self, reply_features: Array) -> Array:
         return reply_features[:, : self.hidden_size]
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Any:
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Any, Array]:
         zeros = jnp.zeros((len(prompts.lengths), self.hidden_size))
         memory = self._call(params, "encode", prompt_ids, prompts)
-        return DecoderState(memory, (zeros, zeros), (zeros, zeros))
+        return DecoderState(memory, (zeros, zeros), (zeros, zeros)), jnp.zeros((len(prompt_ids), 0))
 
     def select(self, state: Any, rows: np.ndarray) -> Any:
         return devices.take_rows(state, rows)
 
     def decode_step(
         self, params: Params, state: Any, previous_ids: Array, step: int
-    ) -> tuple[Any, Array]:
-        lower, top, hidden = self._step(params, state, previous_ids)
-        return state._replace(lower=lower, top=top), hidden
+    ) -> tuple[Any, Array, Taps]:
+        lower, top, hidden, features = self._step(params, state, previous_ids)
+        return state._replace(lower=lower, top=top), hidden, Taps(features, features)
 
     @functools.partial(jax.jit, static_argnums=0)
     def _step(self, params: Params, state: DecoderState, previous_ids: Array) -> tuple[Any, ...]:
-        state, hidden = self._call(params, "step", state, previous_ids)
-        return state.lower, state.top, hidden * _scale(params)
+        state, hidden, features = self._call(params, "step", state, previous_ids)
+        return state.lower, state.top, hidden * _scale(params), features
 
     def _call(self, params: Params, method: str, *arguments: Any) -> Any:
         return Network(self).apply({"params": params}, *arguments, method=method)

@@ -52,6 +52,13 @@ class Features(NamedTuple):
     reply: Array  # [N, F]
 
 
+class Taps(NamedTuple):
+    """What `trunk_and_states` would give for the token that a step of decoding predicts."""
+
+    features: Array  # [B, F]
+    states: Array  # [B, S]
+
+
 class OutputLayer(NamedTuple):
     """logits = hidden @ kernel.T + bias"""
 
@@ -80,6 +87,10 @@ class Policy(Protocol):
     def dtype(self) -> str:
         """The type of matrix products' operands. Their results are always float32."""
 
+    @property
+    def has_frozen_states(self) -> bool:
+        """Whether the judge's states come from within the trunk, so that training leaves them."""
+
     def roles(self, params: Params) -> Any:
         """The freeze mask: `params` with a `Role` in place of each array."""
 
@@ -97,8 +108,8 @@ class Policy(Protocol):
     def critic_features(self, reply_features: Array) -> Array:
         """[N, F] to the [N, C] that the critic sees."""
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Any:
-        """What decoding needs of the prompts. Every leaf has B rows."""
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Any, Array]:
+        """What decoding needs of the prompts, every leaf with B rows, and their features [M, P]."""
 
     def select(self, state: Any, rows: np.ndarray) -> Any:
         """The state of these rows of `prefill`'s result, or of a later state. Called outside `jit`.
@@ -108,8 +119,8 @@ class Policy(Protocol):
 
     def decode_step(
         self, params: Params, state: Any, previous_ids: Any, step: int
-    ) -> tuple[Any, Array]:
-        """The next state, and the hidden state [B, H] that predicts the next token.
+    ) -> tuple[Any, Array, Taps]:
+        """The next state, the hidden state [B, H] that predicts the next token, and its taps.
 
         The first call is given each prompt's last token. It is called outside `jit`, compiles its
         own parts, and may overwrite `state`.
@@ -144,5 +155,5 @@ class Model:
 
     @property
     def is_large(self) -> bool:
-        """Whether decoding is dear enough to rehearse and check less."""
+        """Whether a batch of its replies leaves memory that is worth giving back."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.params)) > 100_000_000

@@ -25,6 +25,9 @@ _KEPT = 2
 def save_weights(path: Path, params: Any) -> None:
     with _explained(f"The weights could not be written to {path}", "Free some space"):
         ocp.save(path, devices.to_host(params), overwrite=True)
+        marks = [*path.glob("commit_success.txt"), *path.glob("*/commit_success.txt")]
+        for mark in marks if devices.is_leader() else ():
+            mark.write_text("")  # Orbax writes the folder's own path there.
 
 
 def load_weights(path: Path) -> Any:
@@ -56,22 +59,30 @@ class Checkpoints:
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
         """The latest whole checkpoint's arrays, in the structure of `like`, and its progress."""
+        for leaves, progress in self.saved():
+            if progress.pop("sha256", None) == _digest(leaves, progress):
+                return jax.tree.unflatten(jax.tree.structure(like), leaves), progress
+            self._pass_over()
+        return None
+
+    def saved(self) -> Iterator[tuple[list[np.ndarray], dict[str, Any]]]:
+        """Each checkpoint that can be read, latest first."""
         for number in sorted((saved.step for saved in self._store.checkpoints), reverse=True):
             try:
                 saved = self._store.load_checkpointables(number)
-                leaves, progress = saved["arrays"]["leaves"], saved["progress"]
-                stated = progress.pop("sha256", None)  # The earliest checkpoints have none.
-                if stated in (None, _digest(leaves, progress)):
-                    return jax.tree.unflatten(jax.tree.structure(like), leaves), progress
+                found = saved["arrays"]["leaves"], saved["progress"]
             except MemoryError:
                 raise
             except Exception as error:  # Damage surfaces as many types, from JSON to TensorStore.
                 log.debug("%r", error)
-            log.warning(
-                f"The checkpoint {self._store.directory / str(number)} is damaged, so the run goes "
-                "on from before it."
-            )
-        return None
+                self._pass_over()
+            else:
+                yield found
+
+    def _pass_over(self) -> None:
+        log.warning(
+            f"A checkpoint in {self._store.directory} is damaged, so the run goes on from before it."
+        )
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None

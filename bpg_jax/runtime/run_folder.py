@@ -1,15 +1,16 @@
 """A training run's output folder: who owns it, whether it is finished, and how to resume it."""
 
 import contextlib
+import hashlib
+import importlib.util
 import json
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import filelock
-from tensorboardX import SummaryWriter
+import jax
 
 from bpg_jax import files
 from bpg_jax.errors import UserError
@@ -17,32 +18,39 @@ from bpg_jax.runtime import devices
 from bpg_jax.runtime.checkpoints import Checkpoints
 from bpg_jax.terminal import log
 
-_LOCK = ".lock"
+FORMAT = 2  # Of run.json. Format 1 has no number.
+_STORE = "step_checkpoints"
+# Format 1's checkpoints, latest stage first, and how many sets of weights follow the best ones.
+_FIRST_STORES = {"rehearsal_checkpoints": 1, "checkpoints": 0}
 _MOST_UNSAVED = 120  # Seconds of work, on one host.
 _POLL_EVERY = 10  # Updates between asking other hosts whether they were told to stop.
 
 
 class RunFolder:
-    """`identity` is all that decides a run's result. Only a run with the same one may resume."""
+    """`identity` is all that decides a run's result. Only a run with the same one may resume.
+
+    Its "options" are those that differ from their defaults. It holds no path and no users' text.
+    """
 
     def __init__(self, path: files.PathLike, identity: dict[str, Any], every: int) -> None:
-        self.path = files.as_path(path)
-        self._identity = json.loads(json.dumps(identity))
-        self._every = every
-        self._stores: dict[str, Checkpoints] = {}
+        self.path, self._every = files.as_path(path), every
+        self._identity = json.loads(json.dumps({"format": FORMAT, **identity}))
+        self._store: Checkpoints | None = None
         self._told_to_stop, self._saved_at = False, time.monotonic()
-        files.refuse_inputs(path)
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(json.dumps(self._identity, sort_keys=True).encode()).hexdigest()[:32]
 
     def finished_result(self) -> dict[str, Any] | None:
         """The result, if this very run has already finished here. Refuses any other work."""
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out the name of a new folder.")
-        if not (self.path / "run.json").exists():
+        if (stored := stored_run(self.path)) is None:
             names = [item.name for item in self.path.iterdir()] if self.path.exists() else []
-            if any(name != _LOCK and not name.startswith(".partial-") for name in names):
+            if any(name != ".lock" and not name.startswith(".partial-") for name in names):
                 raise UserError(f"{self.path} already holds other files. Choose another --out.")
             return None
-        stored = stored_run(self.path) or {}
         if changed := _differences(stored, self._identity):
             if self._is_barren():
                 return None
@@ -55,24 +63,49 @@ class RunFolder:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Holds the folder. Once learning begins, SIGTERM and Ctrl-C make the run save and stop."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked():
+        with contextlib.ExitStack() as self._open:
+            if devices.is_leader():
+                self._open.enter_context(files.locked(self.path))
             if self.finished_result() is not None:
                 raise UserError(f"Another run has just finished in {self.path}.")
             devices.any_host(False)  # Every host has looked before one writes.
             if devices.is_leader():
                 files.write_json(self.path / "run.json", self._identity)
-            with contextlib.ExitStack() as self._open:
-                yield
+            yield
 
-    def restore(self, like: Any, stage: str) -> tuple[Any, dict[str, Any]] | None:
-        """Each stage of a run has a folder of checkpoints, and resumes on its own."""
-        if not self._stores:
-            self._open.enter_context(self._catching_signals())
-        store = self._open.enter_context(contextlib.closing(Checkpoints(self.path / stage)))
-        self._stores[stage] = store
-        if (saved := store.restore(like)) is not None:
-            log.info(f"Resuming from update {saved[1]['updates']}.")
+    def remembered(self, name: str, make: Callable[[], Any]) -> Any:
+        """JSON that is made once in a run, because that is dear or may not come out the same."""
+        path = self.path / files.PRIVATE / f"{name}.json"
+        if devices.any_host(not path.exists() or files.read_json(path).get("run") != self.key):
+            made = make()
+            if devices.is_leader():
+                files.private_folder(self.path)
+                files.write_json(path, {"run": self.key, name: made})
+            devices.any_host(False)
+        return files.read_json(path)[name]
+
+    def earlier_weights(self, start: Any) -> Any:
+        """The best weights of an unfinished run of format 1, or else `start`."""
+        like, structure = jax.tree.flatten(start)
+        for name, following in _FIRST_STORES.items():
+            if not (self.path / name).exists():
+                continue
+            with contextlib.closing(Checkpoints(self.path / name)) as store:
+                for leaves, _ in store.saved():
+                    best = leaves[: len(leaves) - following * len(like)][-len(like) :]
+                    if [x.shape for x in best] == [x.shape for x in like]:
+                        log.warning(
+                            "An earlier release began this run. It goes on from its best weights "
+                            "so far, under today's recipe."
+                        )
+                        return jax.tree.unflatten(structure, best)
+        return start
+
+    def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
+        self._open.enter_context(self._catching_signals())
+        self._store = self._open.enter_context(contextlib.closing(Checkpoints(self.path / _STORE)))
+        if (saved := self._store.restore(like)) is not None:
+            log.info(f"Resuming from step {saved[1]['step']}.")
         return saved
 
     def wants_checkpoint(self, updates: int, when_last_asked: int) -> bool:
@@ -83,52 +116,47 @@ class RunFolder:
         is_due = not devices.is_distributed() and time.monotonic() > self._saved_at + _MOST_UNSAVED
         return passed(self._every) or is_due or (may_poll and devices.any_host(self._told_to_stop))
 
-    def checkpoint(self, arrays: Any, progress: dict[str, Any], stage: str) -> None:
-        self._stores[stage].save(arrays, progress)
+    def checkpoint(self, arrays: Any, progress: dict[str, Any]) -> None:
+        assert self._store, "`restore` comes first."
+        self._store.save(arrays, progress)
         self._saved_at = time.monotonic()
         if devices.any_host(self._told_to_stop):
-            self._stores[stage].wait()
+            self._store.wait()
             raise KeyboardInterrupt(f"Saved in {self.path}. Run the same command to resume.")
 
-    def write_metrics(self, history: list[dict[str, float]], clock: str) -> None:
+    def write_metrics(self, history: list[dict[str, float]]) -> None:
         """Rewrites the whole history, so that a resumed run repeats no line."""
         if not devices.is_leader():
             return
         lines = "".join(json.dumps(row) + "\n" for row in history)
         files.write_text(self.path / "metrics.jsonl", lines)
-        events = files.local_folder_for(self.path / "tensorboard")
-        with events as folder, SummaryWriter(folder) as writer:
-            for row in history:
-                for name in row.keys() - {clock}:
-                    writer.add_scalar(name, row[name], int(row[clock]))
+        if importlib.util.find_spec("tensorboardX"):
+            from tensorboardX import SummaryWriter
+
+            with files.local_folder_for(self.path / "tensorboard") as folder:
+                with SummaryWriter(folder) as writer:
+                    for row in history:
+                        for name in row.keys() - {"step"}:
+                            writer.add_scalar(name, row[name], int(row["step"]))
+                [events] = files.as_path(folder).iterdir()  # Its name holds the host's.
+                events.replace(events.parent / "events.out.tfevents.0")
 
     def finish(self, result: dict[str, Any]) -> None:
         """Marks the run as finished. Call it last, once the model is in the folder."""
-        for store in self._stores.values():
-            store.wait()
+        if self._store:
+            self._store.wait()
         if devices.is_leader():
-            files.write_json(self.path / "run.json", {**self._identity, "result": result})
-            for stage in self._stores:
-                (self.path / stage).rmtree(missing_ok=True)
+            whole = {**self._identity, "result": result}
+            files.write_json(self.path / "run.json", whole | {"checksum": files.checksum(whole)})
+            for name in (_STORE, *_FIRST_STORES):
+                (self.path / name).rmtree(missing_ok=True)
         devices.any_host(False)
 
     def _is_barren(self) -> bool:
         """Whether the run here failed before it saved anything, so that another may replace it."""
         has_weights = (self.path / "model.json").exists() or (self.path / "weights").exists()
-        saved = (x for stage in self.path.glob("*checkpoints") for x in stage.iterdir())
+        saved = (x for store in self.path.glob("*checkpoints") for x in store.iterdir())
         return not has_weights and not any(x.name.isdecimal() for x in saved)
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if devices.is_leader() and not files.is_remote(self.path):
-                try:
-                    stack.enter_context(filelock.FileLock(self.path / _LOCK, timeout=0))
-                except filelock.Timeout:
-                    raise UserError(
-                        f"Another run is using {self.path}. Wait for it, or choose another --out."
-                    ) from None
-            yield
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -150,10 +178,11 @@ def stored_run(path: files.PathLike) -> dict[str, Any] | None:
     if not description.exists():
         return None
     stored = files.read_json(description)
-    parts = (
-        (stored.get(x, {}) for x in ("recipe", "result")) if isinstance(stored, dict) else [None]
-    )
-    if not all(isinstance(x, dict) for x in parts) or not isinstance(stored.get("options"), dict):
+    is_whole = isinstance(stored, dict) and isinstance(stored.get("options"), dict)
+    if not is_whole or not isinstance(stored.get("result", {}), dict):
+        raise damaged_run(path)
+    is_sealed = "format" in stored and "result" in stored
+    if is_sealed and stored.pop("checksum", None) != files.checksum(stored):
         raise damaged_run(path)
     return stored
 
@@ -171,18 +200,22 @@ def reading_run(path: files.PathLike) -> Iterator[None]:
         raise damaged_run(path) from None
 
 
-def predates_limits(begun: dict[str, Any] | None) -> bool:
-    return begun is not None and "limits" not in begun
-
-
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    """Paths are kept for the record only: data may move, but not change."""
-    changed = []
-    for name, value in wanted.items():
-        before = stored.get(name)
-        if isinstance(value, dict) and isinstance(before, dict):
-            inner = _differences(before, value)
-            changed += inner if name == "options" else [name] * bool(inner)
-        elif before != value and name != "path":
-            changed.append(name)
-    return changed
+    if "format" not in stored:
+        stored = _as_today(stored, wanted)
+    before, now = stored["options"], wanted["options"]
+    options = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    return options + [x for x in wanted if x != "options" and stored.get(x) != wanted[x]]
+
+
+def _as_today(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 holds every option, its defaults among them, and only one fingerprint of data."""
+    today = wanted | {name: stored.get(name) for name in ("command", "model")}
+    today["options"] = {x: stored["options"].get(x, y) for x, y in wanted["options"].items()}
+    if seed := stored["options"].get("seed"):
+        today["options"]["seed"] = seed
+    # Comparisons and long prompts are now read in another way, so a run that is not finished
+    # goes on with today's reading of them.
+    if "result" in stored and isinstance(data := stored.get("data"), dict) and wanted["data"]:
+        today["data"] = wanted["data"] | {"fingerprint": data.get("fingerprint")}
+    return today

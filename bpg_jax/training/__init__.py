@@ -1,1 +1,1 @@
-"""Objectives, optimisers, compiled steps, the loop and model selection."""
+"""One loop, from replies to a model. Read `pipeline.py` first, and then `loop.py`."""

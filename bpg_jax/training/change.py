@@ -1,11 +1,12 @@
 """Parameters as a frozen base and the part of it that training changes."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
 from typing import Any
 
 import jax
 import numpy as np
+from flax import traverse_util
 
 from bpg_jax.models.policy import Model, Params, Policy
 from bpg_jax.models.sources import fingerprint
@@ -16,11 +17,13 @@ from bpg_jax.runtime import devices
 class Change:
     """The top layers of `base`, or their adapters, or, with `train_all`, all of it."""
 
-    def __init__(self, base: Model, *, train_all: bool = False) -> None:
+    def __init__(self, base: Model, *, train_all: bool = False, origin: Params = None) -> None:
+        """`origin` holds what earlier runs have changed, as it was before the first of them."""
         self.base, self.train_all = base, train_all
         self.roles = roles_of(base.policy, base.params, train_all=train_all)
         self.start, frozen = split(base.params, self.roles)
         self.frozen = devices.replicate(frozen)
+        self.origin = _overlaid(self.start, origin) if origin else self.start
 
     def applied(self, trainable: Params, name: str | None = None) -> Model:
         """`name` saves hashing the weights, for a model that will never reach a log."""
@@ -28,21 +31,33 @@ class Change:
         name = name or fingerprint(trainable if base else params, base)
         return dataclasses.replace(self.base, params=params, name=name)
 
-    def average(self, trainables: Sequence[Params]) -> Params:
-        def mean(*arrays: Any) -> np.ndarray:
-            return np.asarray(np.mean(arrays, axis=0))
+    @functools.cached_property
+    def first_model(self) -> Model:
+        """As it was before any ratings. The judge reads through it, and distance counts from it."""
+        return self.base if self.origin is self.start else self.applied(self.origin)
 
-        trees = jax.device_get(trainables)
-        if self.base.base and len(trees) > 1:
-            return adapters.mixed(trees, [1 / len(trees)] * len(trees))
-        return jax.tree.map(mean, *trees)
+    def cacheable(self, budget_gb: float) -> float:
+        """The trunk's output can be kept only while nothing in it is trained."""
+        return 0 if self.train_all else budget_gb
 
     def blend(self, old: Params, new: Params, share: float) -> Params:
         """A step of a moving average, in which `new` has this share."""
         trees = jax.device_get((old, new))
+        if share == 1:
+            return jax.tree.map(np.array, trees[1])  # Updates overwrite the learner's own.
         if self.base.base:
             return adapters.mixed(trees, [1 - share, share])
         return jax.tree.map(lambda a, b: a + np.float32(share) * (b - a), *trees)
+
+
+def _overlaid(trainable: Params, stored: Params) -> Params:
+    """Adapters may have gained rank since. What they gained had no effect at first."""
+    flat, old = traverse_util.flatten_dict(trainable), traverse_util.flatten_dict(stored)
+    for path, now in flat.items():
+        if now is not None and path in old:
+            flat[path] = np.zeros(now.shape, np.float32)
+            flat[path][tuple(map(slice, old[path].shape))] = old[path]
+    return traverse_util.unflatten_dict(flat)
 
 
 def roles_of(policy: Policy, params: Params, *, train_all: bool) -> Any:

@@ -1,5 +1,6 @@
 """The GTD(λ) critic as training uses it: on whitened features, starting from the constant."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -8,12 +9,13 @@ from jax import Array
 from scipy.special import logit
 
 from bpg_jax.core.critic import CriticState
-from bpg_jax.data.batching import shuffled
-from bpg_jax.inference.features import FeatureCache, features_of
+from bpg_jax.data.batching import Packer
+from bpg_jax.inference.features import trunks_of
 from bpg_jax.models.policy import Model
-from bpg_jax.runtime import devices
-from bpg_jax.training.experience import Experience
-from bpg_jax.training.recipe import Recipe
+from bpg_jax.training.pool import Entry
+
+_RATE = 0.005
+_SAMPLE = 256  # Replies, from which the features' scale is measured.
 
 
 class CriticSetup(NamedTuple):
@@ -27,33 +29,16 @@ class CriticSetup(NamedTuple):
         return jnp.pad((raw - self.centre) @ self.whitener, [(0, 0), (0, 1)], constant_values=1)
 
 
-def critic_setup(
-    model: Model,
-    experience: Experience,
-    cache: FeatureCache | None,
-    mean_reward: float,
-    recipe: Recipe,
-) -> CriticSetup | None:
-    """Whitens the features' strong directions, and leaves the faint ones to learn slowly.
-
-    The constant critic needs none.
-    """
-    if recipe.critic != "gtd":
-        return None
-    rows = shuffled(np.arange(experience.rated), recipe.seed, 0)
-    tokens, parts = experience.tokens, []
-    for batch in tokens.batches(rows):
-        packed = tokens.pack(batch, devices.count())
-        used: Any = np.asarray(features_of(model, tokens, packed, cache).reply)[packed.replies.used]
-        parts.append(np.asarray(model.policy.critic_features(used)))
-        if sum(map(len, parts)) >= recipe.gtd.sample_tokens:
-            break
-    sample = np.concatenate(parts)
+def critic_setup(model: Model, entries: Sequence[Entry], mean_reward: float) -> CriticSetup:
+    """Whitens the features' strong directions. Those under the mean variance learn slowly."""
+    some = entries[:: -(-len(entries) // _SAMPLE)]
+    tokens = Packer([x.prompt for x in some], [x.reply for x in some], 16)
+    trunks = [x.trunk for x in some if x.trunk] or trunks_of(model, tokens, np.inf) or []
+    features: Any = np.concatenate([trunk.reply for trunk in trunks])
+    sample = np.asarray(model.policy.critic_features(features))
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample, rowvar=False, bias=True)))
-    whitener = axes / np.sqrt(variances + recipe.gtd.damping * variances.mean() + 1e-12)
-    rate = (
-        recipe.gtd.rate / max(mean_reward * (1 - mean_reward), 0.1) ** 2
-    )  # Undoes the slope of V.
+    whitener = axes / np.sqrt(variances + variances.mean() + 1e-12)
+    rate = _RATE / max(mean_reward * (1 - mean_reward), 0.1) ** 2  # Undoes the slope of V.
     return CriticSetup(jnp.asarray(sample.mean(axis=0)), jnp.asarray(whitener), rate, rate / 4)
 
 

@@ -17,9 +17,7 @@ _PROGRAM = 1e9  # Bytes: the libraries, the compiled steps and a block of attent
 _WORTH_SAYING = 100_000_000  # Bytes of weights.
 
 
-def announce(
-    model: Model, examples: Examples, *, batch_size: int, learners: int, train_all: bool
-) -> None:
+def announce(model: Model, examples: Examples, batch_size: int, *, train_all: bool) -> None:
     """Says what the run needs on each device, or refuses it, naming the flag that helps most."""
     roles = roles_of(model.policy, model.params, train_all=train_all)
     trainable, weights = memory.size_of(split(model.params, roles)[0]), weight_bytes(model)
@@ -30,8 +28,7 @@ def announce(
     tokens = max(batch, lengths.max())
     parts = {
         "weights": weights,
-        # Each learner has weights and two moments. The gradient, best and average are shared.
-        "training them": (3 * learners + 3) * trainable,
+        "training them": memory.COPIES_IN_TRAINING * trainable,
         "a batch": _PROGRAM + 3 * 4 * MAX_LOGITS + tokens * _bytes_a_token(model, train_all),
     }
     is_exact, may_adapt = (

@@ -53,6 +53,35 @@ class PretrainOptions(_Shared):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainOptions(_Shared):
+    minutes: float | None = option(
+        None, "The computing time to spend. By default it suits the hardware.", above=0
+    )
+    rounds: int | None = option(
+        None,
+        "The most steps of RL, in place of a time. 0 learns from the rated replies alone, with "
+        "no judge.",
+        at_least=0,
+    )
+    learning_rate: float = option(3e-4, "The step size of the weights.", above=0)
+    penalty: float | None = option(None, "Scales the pull toward the starting model.", at_least=0)
+    epochs: int | None = option(
+        None,
+        "Passes over the best replies in hand; with no judge, over the rated ones.",
+        at_least=1,
+    )
+    batch_size: int | None = option(
+        None, "About how many replies a batch holds.", at_least=1, at_most=65_536
+    )
+    accumulate: int = option(
+        1, "Batches in an update; 0 makes one update of a whole step or epoch.", at_least=0
+    )
+    ml_weight: float = option(0.1, "How much imitating --ml_data counts.", at_least=0)
+    train_all: bool = option(False, "Train the whole model, not only its top.")
+    centre_raters: bool | None = option(None, "Allow for each named rater's leniency.")
+    weigh_raters: bool | None = option(
+        None, "Give no weight to a rater who is reversed, constant or random."
+    )
+
     method: str = option(
         "bpg", "The usual method, or a simpler one to compare it with.", choices=METHODS
     )
@@ -63,66 +92,40 @@ class TrainOptions(_Shared):
     )
     critic: str | None = option(
         None,
-        "What a rating is measured against: the mean, or a learned forecast.",
-        choices=("constant", "gtd"),
+        "What a reward is measured against: other replies to its prompt, the mean, or a forecast.",
+        choices=("group", "constant", "gtd"),
     )
-    epochs: int = option(9, "The most passes over the rated replies.", at_least=1)
-    batch_size: int | None = option(
-        None,
-        "Replies in a batch, at most. By default 16 to 64, growing with the data.",
-        at_least=1,
-        at_most=65_536,
-    )
-    accumulate: int = option(
-        1, "Batches in an update on the log; 0 makes one update an epoch.", at_least=0
-    )
-    learning_rate: float = option(3e-4, "The step size of the weights.", above=0)
     clip: float | None = option(
-        None,
-        "The most that a token counts for, once the bot favours it more than the log did.",
-        above=0,
+        None, "The most that a token counts for, once the bot favours it more than it did.", above=0
     )
-    ml_weight: float = option(
-        0.1, "How much imitating --ml_data and corrections counts.", at_least=0
-    )
-    train_all: bool = option(False, "Train the whole model, not only its top.")
     trace: str | None = option(
         None,
-        "How a rating is passed back to earlier tokens. `truncated` keeps it bounded.",
+        "How a reward is passed back to earlier tokens. `truncated` keeps it bounded.",
         choices=("paper", "truncated"),
     )
     lam: float | None = option(
-        None, "How far back in a reply its rating reaches: 1 is all the way.", at_least=0, at_most=1
-    )
-    folds: int | None = option(
-        None, "The parts that ratings are split into for testing; 1 tests nothing.", at_least=1
-    )
-    penalty: float | None = option(None, "Scales the pull toward the starting model.", at_least=0)
-    bias_learning_rate: float | None = option(
-        None, "The step size for favouring single words, and for sharpening.", at_least=0
-    )
-    ratio_power: float | None = option(
-        None,
-        "For replies with no log-probs: how fully, at first, to allow for the bot having changed.",
-        at_least=0,
-        at_most=1,
-    )
-    anchor: float | None = option(
-        None, "For replies with no log-probs: how much, at first, to imitate them.", at_least=0
-    )
-    centre_raters: bool | None = option(None, "Remove each named rater's leniency.")
-    weigh_raters: bool | None = option(
-        None, "Give no weight to a rater who is reversed, constant or random."
-    )
-    centre_prompts: bool | None = option(
-        None, "Judge a reply against the other rated replies to its prompt."
+        None, "How far back in a reply its reward reaches: 1 is all the way.", at_least=0, at_most=1
     )
     divide_by_length: bool | None = option(
         None, "Divide each reply's loss by its length, as --preset=paper does."
     )
-    rounds: int | None = option(
+    bias_learning_rate: float | None = option(
+        None, "The step size for favouring single words, and for sharpening.", at_least=0
+    )
+    folds: int | None = option(
         None,
-        "The most rounds of rehearsal, in which a judge rates the bot's fresh replies. 0 learns "
-        "from the logged replies alone. By default it suits the model's size.",
+        "With no judge: one conversation in this many is held out. 1 tests nothing.",
+        at_least=1,
+    )
+    centre_prompts: bool | None = option(
+        None, "With no judge: set a reply against the other rated replies to its prompt."
+    )
+    ratio_power: float | None = option(
+        None,
+        "With no judge and no log-probs: how fully, at first, to allow for the bot having changed.",
         at_least=0,
+        at_most=1,
+    )
+    anchor: float | None = option(
+        None, "With no judge and no log-probs: how much, at first, to imitate the log.", at_least=0
     )

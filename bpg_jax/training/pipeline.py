@@ -1,120 +1,168 @@
-"""From rated replies to a model, one way: each stage reads only what earlier ones made.
+"""From what a team has to a model.
 
-records ──prepare──> Experience ──fit_judge──> Judge ────────┐
-                         └──learn_from_log──> weights ──rehearse──> Model
+sources ──> pool of replies ──> reward ──> advantages ──> one loss ──> one selector ──> Model
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.grouping import conversation_ids
-from bpg_jax.data.records import Prompt
+from bpg_jax.data.feedback import CORRECTED
+from bpg_jax.data.records import Prompt, Record
+from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.errors import UserError
+from bpg_jax.inference.readings import read
 from bpg_jax.inference.sampling import Reply
+from bpg_jax.inference.scoring import encode_for
 from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
+from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.run_folder import RunFolder
+from bpg_jax.terminal import log
+from bpg_jax.training import loop
 from bpg_jax.training.change import Change
-from bpg_jax.training.critic import critic_setup
-from bpg_jax.training.cross_validation import FromLog, learn_from_log
-from bpg_jax.training.experience import Experience, prepare
-from bpg_jax.training.fitting import Metrics
-from bpg_jax.training.imitation import best_from_elsewhere, to_imitate
+from bpg_jax.training.on_log import OnLog
+from bpg_jax.training.practice import Practice
+from bpg_jax.training.proposals import Writer, model_writer, propose
 from bpg_jax.training.recipe import Recipe
-from bpg_jax.training.rehearsal import Rehearsed, rehearse
-from bpg_jax.training.rewards import varied_ratings
-from bpg_jax.training.rounds import MEAN_REWARD, Rounds
-from bpg_jax.training.vetting import Vetting
+from bpg_jax.training.rewards import FunctionReward, JudgeReward, Reward
+from bpg_jax.training.vetting import MOST_PROMPTS, Vetting
+
+NOTHING = Examples([], [], [])
+_LENGTH_ROOM = 1.25  # A reply is cut at this times the known ones' 95th percentile,
+_UNGUIDED_LIMIT = 64  # or, where none is known, at this many tokens.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Material:
+    """All that a run learns from."""
+
+    logged: Examples = NOTHING  # With their feedback, unless there is a `function`.
+    prompts: Sequence[Record] = ()  # To practise on. By default, those of the logged replies.
+    function: Callable[[Record], float | None] | None = None  # In place of a judge.
+    criteria: dict[str, float] | None = None
+    rubric: str = ""
+    examples: Examples = NOTHING
+    teacher: Writer | None = None
+    unrated: Examples = NOTHING  # To go on imitating.
+    behaviour_model: Model | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
     model: Model  # The starting model itself, if nothing was learned.
-    sources: list[str]  # Where each reply's q came from.
     judge: Judge | None
-    from_log: FromLog
-    rehearsed: Rehearsed | None
-    vetting: Vetting
-    replies: list[Reply]  # The model's greedy replies to the vetting's prompts.
-
-    @property
-    def history(self) -> list[Metrics]:
-        return self.from_log.history + (self.rehearsed.history if self.rehearsed else [])
-
-    @property
-    def learned_from(self) -> list[str]:
-        if not (self.rehearsed and self.rehearsed.kept):
-            return ["log"] * bool(self.from_log.epoch)
-        return [*["log"] * self.from_log.says_more, "rehearsal"]
+    course: OnLog | Practice | None = None  # None where the ratings hold no pattern.
+    state: loop.State | None = None
+    replies: Sequence[Reply] = ()  # The model's greedy replies to the held-back prompts.
+    practised: frozenset[Prompt] = frozenset()
 
 
-def check_trainable(rated: Examples, recipe: Recipe) -> None:
-    """Refuses, before anything is written, ratings that `improve` could not use."""
-    varied_ratings(rated.records, centre_raters=recipe.centre_raters)
-    if (count := conversation_ids(rated.records).max() + 1) < recipe.folds:
-        raise UserError(
-            f"The ratings from {rated.records[0].place} on cover {count} conversation(s), too few "
-            f"to split into {recipe.folds} folds. Rate more, or train unchecked with --folds=1."
-        )
-
-
-def improve(
-    start: Model,
-    rated: Examples,
+def learn(
+    change: Change,
+    material: Material,
     recipe: Recipe,
+    budget: Budget,
     *,
-    prompts: Sequence[Prompt] = (),
-    behaviour_model: Model | None = None,
-    unrated: Examples | None = None,
     cache_gb: float,
     folder: RunFolder | None = None,
 ) -> Outcome:
-    """Rehearsal answers `prompts` or, if there are none, the rated replies' own."""
-    change = Change(start, train_all=recipe.train_all)
-    prompts = list(dict.fromkeys(prompts or (record.prompt for record in rated.records)))
-    experience, seen = prepare(
-        start, rated, recipe, behaviour_model=behaviour_model, unrated=unrated, cache_gb=cache_gb
+    logged, judge = material.logged, None
+    course: OnLog | Practice
+    if recipe.on_log:
+        imitated = material.unrated + material.examples
+        course = OnLog(change, logged, imitated, material.behaviour_model, recipe, cache_gb)
+    else:
+        reward: Reward
+        if material.function:
+            reward = FunctionReward(material.function)
+        else:
+            reader = change.first_model
+            judge = fit_judge(
+                logged,
+                read(reader, logged),
+                criteria=material.criteria,
+                centre_raters=recipe.centre_raters,
+                weigh_raters=recipe.weigh_raters,
+                seed=recipe.seed,
+            )
+            if not judge.summary.trusted:
+                return Outcome(change.base, judge)
+            reward = JudgeReward(judge, reader, logged)
+        course = _practice(change, material, reward, recipe, cache_gb, folder)
+
+    state = loop.run(course, budget, folder)
+    if not state.best:
+        return Outcome(change.base, judge, course, state, course.vetting.before)
+    practised = course.practised(int(state.best["step"])) if isinstance(course, Practice) else ()
+    replies = course.vetting.replies(state.kept)
+    return Outcome(change.applied(state.kept), judge, course, state, replies, frozenset(practised))
+
+
+def split_prompts(material: Material, seed: int) -> tuple[list[Record], list[Record]]:
+    """The prompts to practise on, and those held back for checking, in random order."""
+    distinct = {
+        x.prompt: Record(prompt=x.prompt, place=x.place, fields={"prompt": x.fields.get("prompt")})
+        for x in material.prompts or material.logged.records
+    }
+    if len(records := list(distinct.values())) < 2:
+        raise UserError(
+            "Training needs at least 2 different prompts, since it holds some back to check on. "
+            "Give --prompts a few hundred, if you can."
+        )
+    order = [records[row] for row in np.random.default_rng(seed).permutation(len(records))]
+    held = min(max(len(records) // 4, 1), MOST_PROMPTS)
+    return order[held:], order[:held]
+
+
+def _practice(
+    change: Change,
+    material: Material,
+    reward: Reward,
+    recipe: Recipe,
+    cache_gb: float,
+    folder: RunFolder | None,
+) -> Practice:
+    start, logged, limit = change.base, material.logged, _reply_limit(change.base, material, recipe)
+    prompts, held_back = split_prompts(material, recipe.seed)
+    log.info(f"The bot practises on {len(prompts):,} prompts, in replies of up to {limit} tokens.")
+
+    def proposals() -> list[tuple[int, str]]:
+        hints = material.rubric, material.examples.records
+        # Only a chat model makes anything of instructions.
+        follows = isinstance(start.tokenizer, ChatTokenizer) and any(hints)
+        writers = [model_writer(start, recipe.seed)] * follows + [material.teacher]
+        return [x for write in writers if write for x in propose(write, prompts, *hints, limit)]
+
+    # Each is kept as a reply to the plain prompt, so the trained bot needs no hints.
+    written = folder.remembered("proposals", proposals) if folder else proposals()
+    proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in written]
+    held = {record.prompt for record in held_back}
+    models = material.examples + logged.take(
+        row for row, record in enumerate(logged.records) if record.sample_id == CORRECTED
     )
-    vetting = Vetting.of(start, prompts, experience.lengths, recipe.vetting, recipe.seed)
-
-    judge = None
-    if recipe.rehearses:
-        observed = seen.logprobs[: len(rated)], seen.states[: len(rated)]
-        settings: dict[str, Any] = {"centre_raters": recipe.centre_raters, "seed": recipe.seed}
-        judge = fit_judge(rated, *observed, recipe.judge, **settings)
-
-    from_log = FromLog(change.start, 0, False, [])
-    if _learns_from_log(experience, judge, recipe, is_large=start.is_large):
-        from_log = learn_from_log(change, experience, seen.cache, recipe, vetting, folder)
-
-    rehearsed = None
-    if judge and judge.summary.trusted:
-        share = recipe.rehearsal_size(start.is_large).best_share
-        best = best_from_elsewhere(rated, experience.sources, seen, judge, share)
-        imitated = to_imitate(rated, best, unrated, recipe)
-        rounds = Rounds(start, judge, prompts, rated, recipe, vetting, imitated)
-        critic = critic_setup(start, experience, seen.cache, MEAN_REWARD, recipe)
-        rehearsed = rehearse(change, from_log, rounds, critic, vetting, recipe, folder)
-
-    model = start
-    if rehearsed and rehearsed.kept:
-        model = change.applied(rehearsed.trainable)
-    elif from_log.epoch:
-        model = change.applied(from_log.trainable)
-    replies = vetting.before if model is start else vetting.replies(model)
-    return Outcome(model, experience.sources.tolist(), judge, from_log, rehearsed, vetting, replies)
+    return Practice(
+        change,
+        reward,
+        prompts,
+        Vetting(change, held_back, limit),
+        recipe,
+        candidates=logged + (encode_for(start, proposed) if proposed else NOTHING),
+        models=models.take(row for row, x in enumerate(models.records) if x.prompt not in held),
+        unrated=material.unrated,
+        cache_gb=cache_gb,
+    )
 
 
-def _learns_from_log(
-    experience: Experience, judge: Judge | None, recipe: Recipe, *, is_large: bool
-) -> bool:
-    """Whether BPG is tried on the logged replies. Their held-out ratings then decide."""
-    if judge is None or recipe.tempers:
-        return True
-    if (experience.sources == "starting_model").mean() > recipe.most_guessed:
-        return False  # The ratios would correct nothing, so these replies teach through the judge.
-    # Rehearsal ends in about the same place without it, and for a large model it takes the longer.
-    return not (is_large and judge.summary.trusted)
+def _reply_limit(start: Model, material: Material, recipe: Recipe) -> int:
+    """A judge knows nothing of replies much longer than the rated ones."""
+    lengths = [len(ids) for ids in material.logged.replies]
+    shown = max(map(len, material.examples.replies), default=0)
+    if material.function:
+        limit = recipe.max_reply_tokens or max(lengths, default=0) or 2 * shown or _UNGUIDED_LIMIT
+    else:
+        limit = max(min(_LENGTH_ROOM * np.percentile(lengths, 95), max(lengths)), shown)
+    return int(min(np.ceil(limit), start.policy.max_reply_tokens))

@@ -1,48 +1,98 @@
-"""From a log's ratings to rewards between 0 and 1."""
+"""What a reply earns: a judge's opinion or a team's function, as named terms that are summed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bpg_jax.data.grouping import prompt_numbers
-from bpg_jax.data.ratings import mean_ratings
+from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Record
-from bpg_jax.errors import UserError
+from bpg_jax.data.scales import deviation
+from bpg_jax.data.words import repeats_a_phrase, words
+from bpg_jax.inference.readings import Readings, read
+from bpg_jax.judging.judge import Judge
+from bpg_jax.models.policy import Model
+
+DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward.
+FAULT = 1.0  # Standard deviations of the ratings.
 
 
-def varied_ratings(records: Sequence[Record], *, centre_raters: bool) -> np.ndarray:
-    """Each reply's mean rating. Refuses ratings that are all alike."""
-    ratings = mean_ratings(records, centre_raters=centre_raters)
-    if np.ptp(ratings) <= 1e-9 * np.abs(ratings).max():
-        raise UserError(
-            f"Every reply, from {records[0].place} on, has the same mean rating ({ratings[0]:g}), "
-            "so there is no signal to learn from. Check --rating_column, or rate both good and "
-            "bad replies."
-        )
-    return ratings
+class Replies(NamedTuple):
+    examples: Examples
+    readings: Readings  # By the model as it was before any ratings.
 
 
-def rewards_of(
-    records: Sequence[Record], *, centre_raters: bool, centre_prompts: bool
-) -> np.ndarray:
-    ratings = varied_ratings(records, centre_raters=centre_raters)
-    if centre_prompts:
-        centred = ratings - prompt_effects(ratings, prompt_numbers(records))
-        ratings = centred if np.ptp(centred) > 1e-9 * np.ptp(ratings) else ratings
-    return (ratings - ratings.min()) / np.ptp(ratings)
+class Reward(Protocol):
+    """All but `terms` is on the ratings' own scale."""
+
+    def terms(
+        self, replies: Replies, groups: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
+
+    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
+        """The rating that each reply can be counted on to get."""
+
+    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
+        """The mean rise in rating between replies to the same prompts, and its standard error."""
 
 
-def prompt_effects(ratings: np.ndarray, prompts: np.ndarray) -> np.ndarray:
-    """How easy each reply's prompt is, judged from the other replies to it and shrunk toward 0.
+class JudgeReward:
+    def __init__(self, judge: Judge, reader: Model, rated: Examples) -> None:
+        self._judge, self._reader = judge, reader
+        # Where raters saw replies with a fault, the judge knows what they think of it.
+        self._fault_costs = FAULT * (1 - _faults(rated).mean(axis=0))
 
-    A reply's own rating is left out, so subtracting this lowers the variance of the gradient and
-    leaves its mean alone.
-    """
-    residuals = ratings - ratings.mean()
-    siblings = np.bincount(prompts)[prompts] - 1
-    others = np.bincount(prompts, residuals)[prompts] - residuals
-    if not siblings.any():
-        return np.zeros_like(ratings)
-    products = (residuals * others)[siblings > 0] / siblings[siblings > 0]
-    shared = np.clip(products.mean() / residuals.var(), 0, 0.9)  # The intraclass correlation.
-    return others * shared / (1 + (siblings - 1) * shared)
+    def terms(
+        self, replies: Replies, groups: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        judge, described = self._judge, self._judge.describe(*replies)
+        ratings, unit = judge.worth(described), judge.scale.deviation
+        return ratings, {
+            "judge": (ratings - judge.scale.mean) / unit,
+            "doubt": -DOUBT * judge.doubts(described, groups) / unit,
+            "faults": -_faults(replies.examples) @ self._fault_costs,
+        }
+
+    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
+        described = self._judge.describe(examples, readings or read(self._reader, examples))
+        return self._judge.worth(described) - DOUBT * self._judge.predict(described).error
+
+    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
+        return self._judge.gain(self._judge.describe(*before), self._judge.describe(*after))
+
+
+class FunctionReward:
+    """The function is the goal itself, so nothing is doubted. A reply that it skips gets NaN."""
+
+    def __init__(self, function: Callable[[Record], float | None]) -> None:
+        self._function = function
+
+    def terms(
+        self, replies: Replies, groups: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        ratings = self.assured(replies.examples)
+        known = ratings[np.isfinite(ratings)]
+        spread = (deviation(known) if len(known) else 0) or np.inf
+        # The function sees only the start of a reply that was cut off. Users would see the rest.
+        faults = -FAULT * _faults(replies.examples)[:, 0]
+        return ratings, {
+            "function": (ratings - known.sum() / max(len(known), 1)) / spread,
+            "faults": faults,
+        }
+
+    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
+        return np.array([self._function(record) for record in examples.records], float)
+
+    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
+        rises = self.assured(after.examples) - self.assured(before.examples)
+        if not len(rises := rises[np.isfinite(rises)]):
+            return 0.0, 0.0
+        return float(rises.mean()), float(rises.std() / np.sqrt(max(len(rises) - 1, 1)))
+
+
+def _faults(examples: Examples) -> np.ndarray:
+    """[replies, 3]: whether each is cut off, is empty, and repeats a phrase."""
+    texts = [(record.finished, record.reply.text) for record in examples.records]
+    rows = [(not ended, not x.strip(), repeats_a_phrase(words(x))) for ended, x in texts]
+    return np.array(rows, float)

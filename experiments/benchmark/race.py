@@ -13,24 +13,23 @@ import torch
 from bpg_jax.core.products import product
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
-from bpg_jax.inference.features import cache_features
+from bpg_jax.inference.features import trunks_of
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_from_ids
 from bpg_jax.models.policy import Model
 from bpg_jax.training import steps
+from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import Change
-from bpg_jax.training.experience import Experience
-from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates
-from bpg_jax.training.trainer import Trainer, Update, Weighting, minibatch
+from bpg_jax.training.pool import Update, entries_of
+from bpg_jax.training.trainer import Trainer, minibatch
 from experiments.benchmark import torch_peer, workload
 from experiments.benchmark.torch_peer import Peer, Stepper, padded
 
 BATCH = 64
-SETTINGS = LossSettings(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
+SETTINGS = Settings(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
 BPG_RATES = Rates(1e-5, 1e-5, 1e-5, 0.01, 0.01, 0.01)
 ML_RATES = Rates(1e-5, 1e-5, 1e-5, max_norm=1.0)
-WEIGHTING = Weighting(every_row=1 / BATCH)
 TOLERANCE = 1e-3
 
 Work = Callable[[], float]  # Does something, and returns how many units of it were done.
@@ -43,17 +42,17 @@ class Training:
         self.model, self.examples, self.bpg = model, examples, bpg
         self.rates = BPG_RATES if bpg else ML_RATES
         tokens, chance = Packer(examples.prompts, examples.replies, BATCH), np.random.default_rng(1)
-        self.experience, self.cache = Experience.unrated(tokens), None
-        if bpg:
-            noise = chance.normal(0, 0.3, len(tokens.replies.ids))
-            self.experience = dataclasses.replace(
-                self.experience,
-                rewards=chance.random(len(tokens)).astype(np.float32),
-                behaviour=(noise - np.log(model.tokenizer.vocab_size)).astype(np.float32),
+        self.tokens, self.rewards = tokens, chance.random(len(tokens)).astype(np.float32)
+        noise = chance.normal(0, 0.3, len(tokens.replies.ids)) - np.log(model.tokenizer.vocab_size)
+        self.behaviour = tokens.replies.split(noise.astype(np.float32))
+        self.entries = entries_of(model, tokens, 8 * bpg, imitation=not bpg)
+        centred = (self.rewards - SETTINGS.mean_reward) / SETTINGS.reward_deviation
+        for row, entry in enumerate(self.entries if bpg else ()):
+            self.entries[row] = dataclasses.replace(
+                entry, behaviour=self.behaviour[row], reward=centred[row]
             )
-            self.cache = cache_features(model, tokens, budget_gb=8)
-        objective = Objective("bpg_over_length" if bpg else None)
-        self.trainer = Trainer(Change(model, train_all=not bpg), objective, SETTINGS, penalised=bpg)
+        method = steps.Method("returns" if bpg else None, divide_by_length=True)
+        self.trainer = Trainer(Change(model, train_all=not bpg), method, SETTINGS, penalised=bpg)
         self.batches = tokens.in_order()[: None if bpg else 2]
 
     def ours(self) -> Work:
@@ -61,8 +60,10 @@ class Training:
 
         def work() -> float:
             for rows in self.batches:
-                update = Update([rows], self.rates, WEIGHTING)
-                learners[0] = self.trainer.update(learners[0], self.experience, self.cache, update)
+                update = Update(
+                    [[self.entries[row] for row in rows]], self.tokens.room, self.rates, 1 / BATCH
+                )
+                learners[0] = self.trainer.update(learners[0], update)
             jax.block_until_ready(learners)
             return 1 if self.bpg else len(self.batches)
 
@@ -93,7 +94,7 @@ class Training:
     def disagreement(self) -> float:
         """The largest relative gap in the loss or a gradient, between us and either peer."""
         trainer, rows = self.trainer, self.batches[0]
-        data = minibatch(self.experience, self.cache, self.experience.tokens.pack(rows), WEIGHTING)
+        data, _ = minibatch([self.entries[row] for row in rows], self.tokens.room, 1 / BATCH)
         learner, ours = steps.accumulate(
             trainer.program, trainer.new_learner(), None, trainer.constants, data
         )
@@ -124,10 +125,9 @@ class Training:
         logprobs = peer.logprobs(features, replies)
         if not self.bpg:
             return -logprobs.sum() / SETTINGS.mean_length / BATCH
-        each = self.experience.tokens.replies.split(self.experience.behaviour)
         behaviour, rewards = (
             torch.as_tensor(x, device=torch_peer.DEVICE)
-            for x in (np.concatenate([each[row] for row in rows]), self.experience.rewards[rows])
+            for x in (np.concatenate([self.behaviour[row] for row in rows]), self.rewards[rows])
         )
         return torch_peer.bpg_loss(logprobs, behaviour, rewards, replies.mask, SETTINGS) / BATCH
 
@@ -188,7 +188,7 @@ def run(hidden: int, embed: int, vocabulary: int, replies: int, repeats: int) ->
         "bpg_torch": bpg.theirs(packed=False),
         "bpg_torch_cached_packed": bpg.theirs(packed=True, cached=True),
         "bpg_torch_cached_padded": bpg.theirs(packed=False, cached=True),
-        "cache_building": lambda: cache_features(model, bpg.experience.tokens, 8) is not None,
+        "cache_building": lambda: trunks_of(model, bpg.tokens, 8) is not None,
         "pretrain": pretraining.ours(),
         "pretrain_torch_padded": pretraining.theirs(packed=False),
         "pretrain_torch_packed": pretraining.theirs(packed=True),

@@ -16,7 +16,7 @@ from bpg_jax.training.options import PretrainOptions
 from experiments.benchmark import workload
 from experiments.study.processes import BPG, run
 
-# The second is an epoch on the logged replies: every fold, and the scoring of held-out ratings.
+# The second is an epoch on the logged replies: with the scoring of held-out ratings.
 COMMANDS: dict[str, dict[str, int]] = {"judge": {}, "train": {"epochs": 1, "rounds": 0}}
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from flax import traverse_util
 
 from bpg_jax import files
-from bpg_jax.core.critic import CriticState
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.models.huggingface.families import read_architecture
@@ -23,12 +22,11 @@ from bpg_jax.models.transformer import adapters
 from bpg_jax.models.transformer.loading import abstract_params, policy_for
 from bpg_jax.models.transformer.policy import TransformerPolicy
 from bpg_jax.training import steps
+from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import split
-from bpg_jax.training.critic import CriticSetup
-from bpg_jax.training.experience import Experience
-from bpg_jax.training.losses import LossSettings, Objective
 from bpg_jax.training.optimiser import Rates, make_optimiser
-from bpg_jax.training.trainer import Weighting, minibatch, zero_totals
+from bpg_jax.training.pool import Entry
+from bpg_jax.training.trainer import minibatch, zero_totals
 from experiments.benchmark import transformer_work
 
 _NAMES = (
@@ -66,22 +64,20 @@ def random_model(size: str, dtype: str) -> Model:
 def step_memory(
     size: str, *, layers: int, rows: int = 16, prompt: int = 384, reply: int = 128
 ) -> dict[str, Any]:
-    """What XLA plans for an update of rank-8 adapters in bfloat16, trunk and critic included."""
+    """What XLA plans for an update of rank-8 adapters in bfloat16, trunk included."""
     policy = policy_of(size, "bfloat16", lora_rank=8, trainable_layers=layers)
     frozen = traverse_util.unflatten_dict(abstract_params(policy))
     params = adapters.with_adapters(frozen, {}, range(policy.frozen_layers, policy.layers), 8)
-    roles, width = policy.roles(params), policy.architecture.block.hidden_size
+    roles = policy.roles(params)
     trainable, frozen = split(params, roles)
     optimiser = jax.eval_shape(make_optimiser(roles, Rates(0.0), None).init, trainable)
-    zeros: Any = np.zeros(width + 1, "float32")
-    learner = steps.Learner(trainable, optimiser, CriticState(zeros, zeros), zero_totals())
-    whitener: Any = jax.ShapeDtypeStruct((width, width), "float32")
-    constants = steps.Constants(
-        frozen, trainable, LossSettings(), CriticSetup(zeros[1:], whitener, 0.1, 0.1)
+    learner = steps.Learner(trainable, optimiser, None, zero_totals())
+    constants = steps.Constants(frozen, None, Settings(), None)
+    entry = Entry(np.ones(prompt, "int32"), np.ones(reply, "int32"))
+    data, _ = minibatch(
+        [entry] * rows, Packer([entry.prompt] * rows, [entry.reply] * rows, rows).room
     )
-    tokens = Packer([np.ones(prompt, "int32")] * rows, [np.ones(reply, "int32")] * rows, rows)
-    data = minibatch(Experience.unrated(tokens), None, tokens.pack(np.arange(rows)), Weighting())
-    program = steps.Program(policy, Objective("bpg"), train_all=False)
+    program = steps.Program(policy, steps.Method("group"), train_all=False)
     plan = (
         steps.update.lower(program, learner, None, constants, data, Rates(1e-4))
         .compile()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from bpg_jax.training.losses import LossSettings
+from bpg_jax.training.advantages import Settings
 from bpg_jax.training.optimiser import Rates
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -121,7 +121,7 @@ class Peer(nn.Module):
 
 
 def bpg_loss(
-    logprobs: Tensor, behaviour: Tensor, rewards: Tensor, mask: Tensor, settings: LossSettings
+    logprobs: Tensor, behaviour: Tensor, rewards: Tensor, mask: Tensor, settings: Settings
 ) -> Tensor:
     """The sum over replies, with the truncated trace and the constant critic."""
     logprobs = torch.zeros(mask.shape, device=DEVICE).masked_scatter(mask, logprobs)

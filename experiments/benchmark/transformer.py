@@ -1,4 +1,4 @@
-"""Races sampling, an epoch on the log and a round of rehearsal against transformers and TRL.
+"""Races sampling and a whole step of RL against transformers and TRL.
 
     python -m experiments.benchmark.transformer
 
@@ -22,7 +22,7 @@ from bpg_jax.cli.process import reuse_freed_memory
 from bpg_jax.models.folder import load_model
 from experiments.benchmark import transformer_work as work
 
-JOBS = ("sample", "epoch", "rehearse")
+JOBS = ("sample", "step")
 
 
 def timed(job: Callable[[], Any]) -> float:

@@ -1,4 +1,4 @@
-"""The same three jobs in transformers and TRL, training the same layers."""
+"""The same two jobs in transformers and TRL, training the same layers."""
 
 import tempfile
 import time
@@ -20,7 +20,8 @@ class Theirs:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._sampler = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
-        self._folder, self._trainers = tempfile.TemporaryDirectory(), dict[str, Any]()
+        self._folder = tempfile.TemporaryDirectory()
+        self._trainer: Any = None
 
     def sample(self) -> float:
         prompts, began = [row["prompt"] for row in work.rows(work.PROMPTS)], time.perf_counter()
@@ -37,50 +38,26 @@ class Theirs:
         ).cpu()
         return time.perf_counter() - began
 
-    def epoch(self) -> float:
-        if "kto" not in self._trainers:
-            rows = [
-                {
-                    "prompt": x["prompt"],
-                    "completion": [{"role": "assistant", "content": x["completion"]}],
-                    "label": bool(x["rating"]),
-                }
-                for x in work.rows(work.RATED)
-            ]
-            config = trl.KTOConfig(
-                num_train_epochs=1, precompute_ref_log_probs=True, **self._settings()
-            )
-            self._trainers["kto"] = trl.KTOTrainer(
-                self._learner(),
-                args=config,
-                train_dataset=datasets.Dataset.from_list(rows),
-                processing_class=self._tokenizer,
-            )
-        return _steps_of(self._trainers["kto"])
-
-    def rehearse(self) -> float:
-        if "rloo" not in self._trainers:
-            replies = work.ROUND_PROMPTS * work.REPLIES
+    def step(self) -> float:
+        if self._trainer is None:
+            replies = work.PROMPTS * work.REPLIES
             config = trl.RLOOConfig(
                 num_generations=work.REPLIES,
                 generation_batch_size=replies,
-                max_steps=replies // 16,
+                num_iterations=work.PASSES,
+                max_steps=work.PASSES * replies // 16,
                 max_completion_length=work.TOKENS,
                 generation_kwargs={"min_new_tokens": work.TOKENS},
                 **self._settings(),
             )
-            judge = transformers.AutoModelForSequenceClassification.from_pretrained(
-                self._name, num_labels=1, dtype=self._dtype
-            )
-            prompts = [{"prompt": row["prompt"]} for row in work.rows(work.ROUND_PROMPTS)]
-            self._trainers["rloo"] = trl.RLOOTrainer(
+            self._trainer = trl.RLOOTrainer(
                 self._learner(),
-                judge,
+                _lengths,
                 args=config,
-                train_dataset=datasets.Dataset.from_list(prompts),
+                train_dataset=datasets.Dataset.from_list(work.rows(work.PROMPTS)),
                 processing_class=self._tokenizer,
             )
-        return _steps_of(self._trainers["rloo"])
+        return _steps_of(self._trainer)
 
     def _learner(self) -> Any:
         model = transformers.AutoModelForCausalLM.from_pretrained(self._name, dtype="float32")
@@ -100,6 +77,10 @@ class Theirs:
             "report_to": "none",
             "disable_tqdm": True,
         }
+
+
+def _lengths(completions: list[Any], **_: Any) -> list[float]:
+    return [float(len(reply[0]["content"])) for reply in completions]
 
 
 def _steps_of(trainer: Any) -> float:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Message, Record, rated
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.jobs.pretrain import new_lstm
 from bpg_jax.models.policy import Model
@@ -38,7 +38,7 @@ def random_examples(model: Model, count: int) -> Examples:
         return [chance.integers(6, model.tokenizer.vocab_size, n, np.int32) for n in lengths]
 
     records = [
-        Record(prompt=(Message("user", str(row)),), ratings=(float(chance.integers(3)),))
+        Record(prompt=(Message("user", str(row)),), feedback=rated(float(chance.integers(3))))
         for row in range(count)
     ]
     return Examples(records, sequences(_PROMPT_LENGTHS), sequences(_REPLY_LENGTHS))

@@ -72,7 +72,7 @@ class Comparison:
         rows: dict[str, dict[str, Any]] = {"Starting model": {"folder": "start"}}
         for name in (name for name in costs if name.startswith("bpg-")):
             kept = files.read_json(self.out / name / "run.json")["result"]["selected_epoch"]
-            epochs = len((self.out / name / "metrics.jsonl").read_text().splitlines())
+            epochs = (self.out / name / "metrics.jsonl").read_text().count('"score"')
             label = f"BPG, seed {name.removeprefix('bpg-')}"
             rows[label] = {"folder": name, "kept": kept, "epochs": epochs}
         if runs := [name for name in costs if name.startswith("kto-")]:
@@ -134,7 +134,7 @@ if __name__ == "__main__":
     for name, default, text in (
         ("trainable_layers", 2, "How many top layers to train."),
         ("epochs", 5, "KTO's passes over the ratings."),
-        ("bpg_seeds", 1, "Runs of BPG, each with other folds and another order."),
+        ("bpg_seeds", 1, "Runs of BPG, each with other samples."),
         ("ratings", 1000, "Rated replies to train on."),
         ("test_prompts", 200, "Unseen prompts to judge on."),
         ("validation_prompts", 80, "Further prompts, whose ratings pick KTO's epoch and rate."),

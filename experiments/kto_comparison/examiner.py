@@ -9,7 +9,7 @@ import numpy as np
 from bpg_jax import files
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated
-from bpg_jax.inference.features import FeatureCache, cache_features, logprobs_of
+from bpg_jax.inference.features import Trunk, read_trunks, trunks_of
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.inference.scoring import encode_for
@@ -42,18 +42,18 @@ class Examiner:
         return [figures.Answer(*row) for row in files.read_json(path)]
 
     def mean_logprobs(self, model: Model) -> list[float]:
-        frozen, tokens, cache = self._frozen
+        frozen, tokens, trunks = self._frozen
         if not jax.tree.all(jax.tree.map(np.array_equal, frozen, Change(model).frozen)):
             raise ValueError(f"{model.name} does not have the starting model's frozen layers.")
-        logprobs = logprobs_of(model, tokens, cache, np.ones(len(tokens), np.float32))
+        logprobs = read_trunks(model, tokens, trunks).logprobs
         return [float(row.mean()) for row in logprobs]
 
     @functools.cached_property
-    def _frozen(self) -> tuple[Params, Packer, FeatureCache | None]:
+    def _frozen(self) -> tuple[Params, Packer, list[Trunk]]:
         start = self._load("start")
         examples = encode_for(start, self._records)
         tokens = Packer(examples.prompts, examples.replies, 16)
-        return Change(start).frozen, tokens, cache_features(start, tokens, np.inf)
+        return Change(start).frozen, tokens, trunks_of(start, tokens, np.inf) or []
 
     def _load(self, folder: str) -> Model:
         return load_model(self._out / folder, trainable_layers=self._layers)

@@ -18,13 +18,16 @@ from bpg_jax.data.writing import write_records
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.jobs.inputs import usable_examples
+from bpg_jax.jobs.material import MOST_PROMPTS
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model
+from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.terminal import log
+from bpg_jax.training.change import Change
 from bpg_jax.training.options import PretrainOptions, TrainOptions
-from bpg_jax.training.pipeline import improve
+from bpg_jax.training.pipeline import Material, learn
 from bpg_jax.training.recipe import Recipe
 
 START, DEFAULT, LOG_ALONE = "start", "default", "log alone"
@@ -119,12 +122,14 @@ def trained(
 ) -> Scores:
     """The scores of the model that `bpg train` would write under these flags."""
     recipe, rated = Recipe.of(TrainOptions(**settings)), usable_examples(start, list(log))
-    given = prompts[: recipe.rehearsal.most_prompts]
-    outcome = improve(start, rated, recipe, prompts=given, cache_gb=RunOptions().cache_gb)
+    asked = [Record(prompt=prompt) for prompt in prompts[:MOST_PROMPTS]]
+    change, budget = Change(start, train_all=recipe.train_all), Budget(recipe.minutes_to_spend)
+    material = Material(logged=rated, prompts=asked)
+    outcome = learn(change, material, recipe, budget, cache_gb=RunOptions().cache_gb)
     scores = measure(outcome.model) | {"changed": int(outcome.model is not start)}
     if judged and outcome.judge:
         scores |= judged(outcome.judge)
-    return scores | {"from": outcome.learned_from, "history": outcome.history}
+    return scores | {"history": outcome.state.history if outcome.state else []}
 
 
 def logged(bot: Model, prompts: Sequence[Prompt], seed: int) -> list[Record]:
@@ -156,6 +161,6 @@ def replies_of(model: Model, prompts: Sequence[Prompt], seed: int) -> dict[str, 
 def shuffled(log: Sequence[Record], seed: int) -> list[Record]:
     order = np.random.default_rng(seed).permutation(len(log))
     return [
-        dataclasses.replace(record, ratings=log[other].ratings, raters=log[other].raters)
+        dataclasses.replace(record, feedback=log[other].feedback)
         for record, other in zip(log, order, strict=True)
     ]

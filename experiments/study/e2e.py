@@ -11,7 +11,7 @@ import numpy as np
 from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.reading import read_rated, read_records, read_replies
-from bpg_jax.data.records import Record
+from bpg_jax.data.records import Record, rated
 
 # The attributes whose values a description repeats word for word, and the values that they take.
 _CLOSED = {
@@ -92,6 +92,6 @@ def read_ratings(folder: files.PathLike) -> list[Record]:
     for record, score in zip(records, (scores - scores.mean(1, keepdims=True)).flat, strict=True):
         by_reply[Record(prompt=record.prompt, completion=record.completion)].append(score)
     return [
-        dataclasses.replace(reply, ratings=(float(np.clip(0.5 + 2 * np.mean(values), 0, 1)),))
+        dataclasses.replace(reply, feedback=rated(float(np.clip(0.5 + 2 * np.mean(values), 0, 1))))
         for reply, values in by_reply.items()
     ]

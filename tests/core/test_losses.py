@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import bpg_jax
-from bpg_jax.core import losses
 from tests.core.reference import Tree
 
 
@@ -64,17 +63,3 @@ def test_padding_reaches_neither_loss_nor_gradient(junk, trace, either_way):
     assert np.isfinite([loss, *gradient]).all()
     assert loss == clean_loss
     np.testing.assert_array_equal(gradient, clean_gradient)
-
-
-def test_each_baseline_weights_a_reply_as_defined():
-    logprobs, behaviour = jnp.array([-3.0, -3, -3]), jnp.array([-1.0, -1, -5])
-    advantages = jnp.array([0.5, -0.25, -0.25])
-
-    def weights(loss):
-        return -jax.grad(lambda x: loss(x).sum())(logprobs)
-
-    np.testing.assert_allclose(weights(lambda x: losses.filtered_loss(x, advantages)), [1, 0, 0])
-    rwr = weights(lambda x: losses.rwr_loss(x, advantages, tau=0.25))
-    np.testing.assert_allclose(rwr, np.exp([2, -1, -1]), rtol=1e-6)
-    topr = weights(lambda x: losses.topr_loss(x, behaviour, advantages))
-    np.testing.assert_allclose(topr, [0.5, -0.25 * np.exp(-2), -0.25], rtol=1e-6)

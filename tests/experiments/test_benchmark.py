@@ -15,6 +15,6 @@ def test_pytorch_gives_the_same_loss_and_gradients(bpg):
 def test_the_transformer_jobs_run_and_an_8b_lora_step_fits_40_gb():
     from experiments.benchmark import device_check, shapes
 
-    assert 0 < device_check.measure("tiny", "float32")["rehearse"]["matrix_share"] < 1
+    assert 0 < device_check.measure("tiny", "float32")["step"]["matrix_share"] < 1
     plan = shapes.step_memory("8B", layers=32)
     assert 16 < plan["arguments_gb"] + plan["scratch_gb"] < 40

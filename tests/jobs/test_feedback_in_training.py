@@ -8,8 +8,7 @@ import pytest
 import bpg_jax
 from tests.conftest import BRIEF, DISHES
 from tests.data.data_files import assistant, user
-from tests.jobs.test_train import served
-from tests.support import lines
+from tests.support import lines, served
 
 
 def test_ratings_of_whole_conversations_improve_the_first_turn_too(tiny_model, tmp_path):

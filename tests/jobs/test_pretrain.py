@@ -41,10 +41,10 @@ def test_a_moved_folder_still_opens(tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: shutil.rmtree(folder / "weights"), "cannot be read"),
+        (lambda folder: shutil.rmtree(folder / "weights"), "weights are gone"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "model.json").write_text('{"format_version": 99}'), "newer"),
-        (lambda folder: (folder / "model.json").unlink(), "not finished"),
+        (lambda folder: (folder / "model.json").unlink(), "model.json is gone"),
         (lambda folder: [(folder / n).unlink() for n in ("model.json", "run.json")], "not a model"),
         (lambda folder: (folder / "tokenizer.json").write_text("[]"), "tokenizer.json"),
         (

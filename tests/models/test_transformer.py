@@ -108,17 +108,20 @@ def test_decoding_from_the_cache_equals_reading_the_whole_reply(owners):
     whole = BATCH.replies.pad(
         jax.jit(lambda x: POLICY.head(x, POLICY.trunk(x, BATCH), BATCH))(params)
     )
+    features, states = jax.jit(POLICY.trunk_and_states)(params, BATCH)
+    wholes = whole, BATCH.replies.pad(features.reply), BATCH.replies.pad(states)
     state = POLICY.select(
-        jax.jit(POLICY.prefill)(params, BATCH.prompt_ids, BATCH.prompts), np.array(owners)
+        jax.jit(POLICY.prefill)(params, BATCH.prompt_ids, BATCH.prompts)[0], np.array(owners)
     )
     for step, previous in enumerate(np.asarray(BATCH.replies.pad(BATCH.previous_ids)).T):
         if step == 3:
             state, rows = POLICY.select(state, np.array([6, 2, -1])), np.array([6, 2, 1])
-        state, hidden = POLICY.decode_step(params, state, previous[rows], step)
+        state, hidden, taps = POLICY.decode_step(params, state, previous[rows], step)
         alive = np.asarray(BATCH.replies.lengths)[rows] > step
-        np.testing.assert_allclose(
-            np.asarray(hidden)[alive], np.asarray(whole)[rows[alive], step], atol=1e-5
-        )
+        for found, expected in zip((hidden, *taps), wholes, strict=True):
+            np.testing.assert_allclose(
+                np.asarray(found)[alive], np.asarray(expected)[rows[alive], step], atol=1e-5
+            )
 
 
 @pytest.mark.parametrize(

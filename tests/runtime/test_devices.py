@@ -15,31 +15,24 @@ import numpy as np
 import pytest
 
 import bpg_jax
+from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated
 from bpg_jax.inference import sampling
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.huggingface.families import FAMILIES
 from bpg_jax.training import steps
+from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import Change
-from bpg_jax.training.cross_validation import log_trainer
-from bpg_jax.training.experience import prepare
+from bpg_jax.training.critic import CriticSetup
 from bpg_jax.training.optimiser import Rates
-from bpg_jax.training.recipe import Recipe
-from bpg_jax.training.trainer import Weighting, minibatch
+from bpg_jax.training.pool import entries_of
+from bpg_jax.training.trainer import Trainer, minibatch
 from tests.models.huggingface_folders import write_model
 from tests.support import lines, weights
 
-# 30 does not divide by 4.
-SETTINGS = {
-    "epochs": 3,
-    "batch_size": 30,
-    "accumulate": 2,
-    "critic": "gtd",
-    "folds": 2,
-    "rounds": 4,
-    "bias_learning_rate": 0.002,
-}
+# A batch has 30 rows, which does not divide by 4.
+SETTINGS = {"batch_size": 15, "accumulate": 2, "critic": "gtd", "rounds": 6}
 
 
 @pytest.fixture(scope="module")
@@ -76,17 +69,17 @@ def assert_close(folder, expected):
         np.testing.assert_allclose(actual[name], array, atol=2e-4, err_msg=name)
     for ours, theirs in zip(*(lines(f / "metrics.jsonl") for f in (folder, expected)), strict=True):
         counted = "clipped_fraction"  # Rounding may take a token across the threshold.
-        assert ours.pop(counted) == pytest.approx(theirs.pop(counted), abs=5e-3)
-        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+        assert ours.pop(counted, 0) == pytest.approx(theirs.pop(counted, 0), abs=5e-3)
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
 
 
 def test_a_run_moves_from_two_devices_to_four_to_one(
     start, one_device, tiny_model, rated_log, tmp_path
 ):
-    for devices, stage in ((2, "checkpoints"), (4, "rehearsal_checkpoints")):
-        before = set(tmp_path.glob(f"{stage}/*[0-9]"))
+    for devices in (2, 4):
+        before = set(tmp_path.glob("*checkpoints/*[0-9]"))
         process = start(devices, "--checkpoint_every=2")
-        while process.poll() is None and set(tmp_path.glob(f"{stage}/*[0-9]")) <= before:
+        while process.poll() is None and set(tmp_path.glob("*checkpoints/*[0-9]")) <= before:
             time.sleep(0.005)
         process.send_signal(signal.SIGTERM)
         assert process.wait(120) == 130
@@ -149,17 +142,18 @@ def test_training_and_sampling_lower_for_tpu_and_cuda(
         window = {} if family == "llama" else {"sliding_window": 4, "use_sliding_window": True}
         base = write_model(tmp_path, model_type=family, head_dim=8, num_hidden_layers=4, **window)
         model = load_model(base, dtype=dtype, lora_rank=2, trainable_layers=3)
-    recipe = Recipe.of(bpg_jax.TrainOptions(critic="gtd", train_all=train_all))
-    experience, _ = prepare(model, encode_for(model, read_rated(rated_log)[:8]), recipe, cache_gb=0)
-    trainer = log_trainer(Change(model, train_all=train_all), experience, None, recipe)
+    examples = encode_for(model, read_rated(rated_log)[:8])
+    tokens, width = Packer(examples.prompts, examples.replies, 8), 16 if train_all else 32
+    critic = CriticSetup(np.zeros(width, "float32"), np.eye(width, dtype="float32"), 0.1, 0.1)
+    change = Change(model, train_all=train_all)
+    trainer = Trainer(change, steps.Method("returns"), Settings(), critic=critic, penalised=True)
     policy = model.policy if train_all else dataclasses.replace(model.policy, platform="tpu")
-    packed = experience.tokens.pack(experience.tokens.in_order()[0])
-    learner, data = trainer.new_learner(), minibatch(experience, None, packed, Weighting())
+    learner, (data, _) = trainer.new_learner(), minibatch(entries_of(model, tokens, 0), tokens.room)
     update = functools.partial(steps.update, trainer.program._replace(policy=policy))
 
     def first_token(params, shards):
-        state = policy.select(sampling.prefill(policy, params, shards), np.arange(8))
-        _, hidden = policy.decode_step(params, state, np.zeros(8, np.int32), 0)
+        state = policy.select(sampling.prefill(policy, params, shards)[0], np.arange(8))
+        _, hidden, _ = policy.decode_step(params, state, np.zeros(8, np.int32), 0)
         return sampling.choose(
             dtype, False, True, policy.output_layer(params), hidden, np.zeros(8), 1.0, 0.9
         )

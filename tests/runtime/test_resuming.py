@@ -8,16 +8,14 @@ import subprocess
 import sys
 import time
 
-import filelock
 import numpy as np
 import pytest
 
 import bpg_jax
 from bpg_jax import RunOptions
-from bpg_jax.data.writing import write_records
 from bpg_jax.runtime import checkpoints
 from bpg_jax.training.trainer import Trainer
-from tests.conftest import BOTH, TINY
+from tests.conftest import BRIEF, LOG_ALONE, TINY
 from tests.support import lines, weights
 
 KILLS = int(os.environ.get("BPG_TEST_KILLS", "1"))
@@ -49,7 +47,7 @@ def stop_after(monkeypatch):
     return arrange
 
 
-def test_pretrain_resumes_within_a_round_and_on_its_boundary(
+def test_pretrain_resumes_between_checks_and_at_one(
     conversations, tiny_model, tmp_path, stop_after
 ):
     for count, number in [(7, signal.SIGINT), (23, signal.SIGTERM)]:
@@ -62,32 +60,24 @@ def test_pretrain_resumes_within_a_round_and_on_its_boundary(
     assert_same_run(tmp_path, tiny_model)
 
 
-def test_train_resumes_with_its_critic_and_selection(stubborn, tmp_path, stop_after):
-    model, log = stubborn
-    calls = stop_after(None)
-    expected = bpg_jax.train(model, log, tmp_path / "whole", BOTH)
-    assert expected.learned_from == ["log", "rehearsal"]
-    total, done = len(calls), 0
-    # Within the epochs on the log, within an epoch of rehearsal, and at the very last update.
-    for end in (total // 3, total - 9, total):
-        stop_after(end - done)
+@pytest.mark.parametrize("options", [BRIEF, LOG_ALONE], ids=["RL", "log"])
+def test_train_resumes_with_its_critic_and_selection(
+    options, tiny_model, rated_log, trained_model, trained_on_log, tmp_path, stop_after
+):
+    whole, given = trained_model if options.rounds else trained_on_log, (tiny_model, rated_log)
+    total, done = lines(whole / "metrics.jsonl")[-1]["updates"], 0
+    for end in (1, total // 2, total):
+        calls = stop_after(end - done)
         with pytest.raises(KeyboardInterrupt):
-            bpg_jax.train(
-                model, log, tmp_path / "broken", BOTH, run=RunOptions(checkpoint_every=30)
-            )
-        assert len(list((tmp_path / "broken/checkpoints").iterdir())) <= 2
+            bpg_jax.train(*given, tmp_path, options, run=RunOptions(checkpoint_every=30))
+        assert len(list((tmp_path / "step_checkpoints").iterdir())) <= 2
         done += len(calls)
     assert done == total  # No update was made twice.
-    write_records(tmp_path / "other.jsonl", lines(log)[1:])
     with pytest.raises(bpg_jax.UserError, match="differs in: data"):
-        bpg_jax.train(model, tmp_path / "other.jsonl", tmp_path / "broken", BOTH)
+        bpg_jax.train(tiny_model, lines(rated_log)[1:], tmp_path, options)
     stop_after(None)
-    actual = bpg_jax.train(model, log, tmp_path / "broken", BOTH)
-    assert (actual.selected_epoch, actual.held_out_z) == (
-        expected.selected_epoch,
-        expected.held_out_z,
-    )
-    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+    bpg_jax.train(*given, tmp_path, options)
+    assert_same_run(tmp_path, whole)
 
 
 def test_a_full_disk_keeps_the_last_good_checkpoint(
@@ -110,26 +100,14 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(
     assert_same_run(tmp_path, tiny_model)
 
 
-def test_two_runs_cannot_share_a_folder(conversations, tmp_path):
-    with (
-        filelock.FileLock(tmp_path / ".lock"),
-        pytest.raises(bpg_jax.UserError, match="Another run"),
-    ):
-        bpg_jax.pretrain(conversations, tmp_path, TINY)
-
-
-def test_killed_at_random_moments_it_ends_bit_identical(stubborn, tmp_path):
+def test_killed_at_random_moments_it_ends_bit_identical(
+    tiny_model, rated_log, trained_model, tmp_path
+):
     """Each kill falls soon after a file appears. Set BPG_TEST_KILLS for more of them."""
-    (model, log), out, chance = stubborn, tmp_path / "killed", random.Random(0)
-    command = [sys.executable, "-m", "bpg_jax", "train", "--checkpoint_every=20"]
-    command += ["--epochs=3", "--rounds=12", "--bias_learning_rate=0.002"]
-    command += [f"--model={model}", f"--data={log}", f"--out={out}", "--json"]
-    stages = [
-        (".lock", 0.002),  # Start-up.
-        *[("checkpoints/*[0-9]", 0.1)] * KILLS,
-        *[("rehearsal_checkpoints/*[0-9]", 0.02)] * KILLS,
-        ("weights*", 0.02),  # The final save.
-    ]
+    out, chance = tmp_path / "killed", random.Random(0)
+    command = [sys.executable, "-m", "bpg_jax", "train", "--checkpoint_every=1", "--rounds=6"]
+    command += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={out}", "--json"]
+    stages = [("run.json", 0.002), *[("*checkpoints/*[0-9]", 0.02)] * KILLS, ("weights*", 0.02)]
     for pattern, longest_wait in stages:
         before = set(out.glob(pattern))
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -139,7 +117,6 @@ def test_killed_at_random_moments_it_ends_bit_identical(stubborn, tmp_path):
             process.kill()
         assert process.returncode == -signal.SIGKILL
     last = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "Resuming from update" in last.stderr
+    assert "Resuming from step" in last.stderr
     assert json.loads(last.stdout)["replies"] == 400
-    assert bpg_jax.train(model, log, tmp_path / "whole", BOTH).rehearsal.kept_round
-    assert_same_run(out, tmp_path / "whole")
+    assert_same_run(out, trained_model)

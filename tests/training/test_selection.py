@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from bpg_jax import TrainOptions, UserError
 from bpg_jax.data.grouping import assign_folds
-from bpg_jax.data.records import Message, Record
-from bpg_jax.training import selection
-from bpg_jax.training.recipe import SelectionRecipe
-from bpg_jax.training.rewards import prompt_effects, rewards_of
+from bpg_jax.training.held_out import held_out_gain, prompt_effects
+from bpg_jax.training.loop import Check, State
+from bpg_jax.training.recipe import Recipe
 
 
 def test_folds_keep_conversations_whole_and_are_even():
@@ -15,40 +15,32 @@ def test_folds_keep_conversations_whole_and_are_even():
     assert [len(set(conversations[folds == k])) for k in range(3)] == [30, 30, 30]
 
 
-def test_the_error_matches_the_spread_of_a_cross_validated_score_on_noise():
-    """Each fold's preferences are fitted to the other folds' ratings, which are pure noise."""
-    chance, folds, scores = np.random.default_rng(0), np.arange(300) % 3, []
-    for _ in range(400):
-        features, rewards = chance.normal(size=(300, 40)), chance.uniform(size=300)
-        fits = np.array([(rewards - 0.5)[folds != k] @ features[folds != k] for k in range(3)])
-        log_ratios = 0.02 * (features * fits[folds]).sum(axis=1)
-        gain = selection.held_out_gain(
-            log_ratios, rewards, selection.Split(folds, *np.tile(np.arange(300), (2, 1)))
-        )
-        scores.append(gain.value / gain.error)
-    assert np.mean(scores) == pytest.approx(0, abs=0.15)
-    assert np.std(scores) == pytest.approx(1, abs=0.15)
+def test_the_error_of_the_held_out_score_matches_its_spread_on_noise():
+    chance, rows = np.random.default_rng(0), np.arange(200)
+    draws = [held_out_gain(*chance.normal(size=(2, 200)), rows // 2, rows // 4) for _ in range(500)]
+    scores = [gain / error for gain, error in draws]
+    assert (np.mean(scores), np.std(scores)) == pytest.approx((0, 1), abs=0.12)
 
 
-def test_the_best_clear_epoch_is_chosen_or_none():
-    def best(history, **more):
-        return selection.best_epoch(history, SelectionRecipe(), **more)
-
-    def history(*pairs):
-        return [
-            {"held_out_gain": gain, "held_out_z": z, "held_out_error": gain / z}
-            for gain, z in pairs
-        ]
-
-    assert best(history((0.1, 4), (0.2, 3), (0.3, 1))) == 1
-    assert best(history((0.1, 4), (0.11, 4))) == 0
-    assert best(history((0.1, 1), (-0.2, -4))) is None
-    a_little, clearly = history((0.4, 4), (0.5, 5)), history((0.4, 4), (0.5, 5), (0.6, 6))
-    assert best(a_little) == 1
-    assert best(a_little, sharpened_first=True) == 0
-    assert best(clearly, sharpened_first=True) == 2
-    clearly[2]["broke_down"] = 1
-    assert best(clearly) == 1
+@pytest.mark.parametrize(
+    ("checks", "kept", "stopped_after"),
+    [
+        ([(1, True), (3, True), (2, True)], 2, None),
+        ([(1, True), (3, False), (2, True)], 3, None),
+        ([(1, False), (2, False)], None, None),
+        ([(2, True), (2, True), (1, True), (2, True), (9, True)], 1, 4),
+    ],
+)
+def test_the_best_fit_weights_are_kept_until_nothing_gains(checks, kept, stopped_after):
+    state = State(None, None, None)
+    for step, (score, is_fit) in enumerate(checks, 1):
+        state.average, state.step = step, step
+        state.history.append({"step": step})
+        state.select(Check(score, is_fit, {}), patience=3)
+        if state.stopped_by:
+            break
+    assert (state.kept, state.best and state.best["step"]) == (kept, kept)
+    assert (state.step if state.stopped_by else None) == stopped_after
 
 
 def test_a_prompt_s_effect_ignores_the_reply_s_own_rating():
@@ -60,12 +52,24 @@ def test_a_prompt_s_effect_ignores_the_reply_s_own_rating():
     assert abs(np.corrcoef(effects, quality)[0, 1]) < 0.07
 
 
-def test_centring_removes_a_rater_s_leniency():
-    records = [
-        Record(prompt=(Message("user", f"{n}"),), ratings=(n % 2 + bonus,), raters=(name,))
-        for name, bonus in (("harsh", 0), ("kind", 3))
-        for n in range(200)
-    ]
-    for centre, gap in ((False, 0.75), (True, 0.07)):
-        rewards = rewards_of(records, centre_raters=centre, centre_prompts=False)
-        assert rewards[200:].mean() - rewards[:200].mean() == pytest.approx(gap, abs=0.01)
+@pytest.mark.parametrize("course", [{}, {"rounds": 0}, {"preset": "paper"}, {"method": "topr"}])
+def test_giving_every_default_changes_nothing(course):
+    recipe = Recipe.of(TrainOptions(**course))
+    spelled_out = Recipe.of(TrainOptions(**vars(recipe)))
+    assert (spelled_out, spelled_out.changes) == (recipe, course)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"anchor": 0.5},
+        {"folds": 5},
+        {"rounds": 3, "folds": 1},
+        {"critic": "group", "rounds": 0},
+        {"lam": 0.5, "critic": "group"},
+        {"clip": 3.0, "method": "rwr"},
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(flags):
+    with pytest.raises(UserError, match=f"^--{next(iter(flags))}"):
+        Recipe.of(TrainOptions(**flags))

@@ -13,7 +13,7 @@ from jax import Array
 
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.errors import UserError
-from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, logit_scale
+from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Taps, logit_scale
 from bpg_jax.models.transformer import decoding, stack
 from bpg_jax.models.transformer.architecture import Architecture
 from bpg_jax.models.transformer.attention import attend
@@ -56,6 +56,15 @@ class TransformerPolicy:
     def usual_max_tokens(self) -> int:
         return min(self.max_reply_tokens, 512)
 
+    @property
+    def states_depth(self) -> int:
+        """States two thirds of the way up say most about a reply. Later ones look ahead."""
+        return max(2 * self.layers // 3, 1)
+
+    @property
+    def has_frozen_states(self) -> bool:
+        return self.states_depth <= self.frozen_layers
+
     @functools.cached_property
     def kinds(self) -> list[Kind]:
         shape, layers = self.architecture.block, self.architecture.layers
@@ -89,8 +98,7 @@ class TransformerPolicy:
         return self._outputs(params, batch, [self.frozen_layers], learning)[0]
 
     def trunk_and_states(self, params: Params, batch: Batch) -> tuple[Features, Array]:
-        # States two thirds of the way up say most about a reply. Later ones look ahead.
-        depths = [self.frozen_layers, max(2 * self.layers // 3, 1)]
+        depths = [self.frozen_layers, self.states_depth]
         features, middle = self._outputs(params, batch, depths, learning=False)
         return features, self.critic_features(middle.reply)
 
@@ -157,20 +165,20 @@ class TransformerPolicy:
         table = params["embed_tokens" if self.architecture.tied else "lm_head"]
         return OutputLayer(devices.whole(table)["weight"], jnp.zeros(self.architecture.vocab_size))
 
+    @functools.partial(jax.jit, static_argnums=0)
     def critic_features(self, reply_features: Array) -> Array:
         # The residual stream's size varies by orders of magnitude between tokens and models.
         return normalise(reply_features, self.architecture.block.norm_epsilon)
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> Prompts:
+    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Prompts, Array]:
         tokens, span = self._tokens(prompt_ids, prompts), prompts.longest
         firsts = span - jnp.maximum(prompts.lengths, 1)
         positions = jnp.maximum(jnp.arange(span) - firsts[:, None], 0)
         nodes = jnp.take_along_axis(tokens.nodes, positions, axis=1)
-        memory = tuple(self._read(params, tokens, [self.layers], learning=False)[1])
-        return Prompts(
-            firsts,
-            jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), memory),
-        )
+        depths = [self.frozen_layers, self.layers]
+        (features, _), memory = self._read(params, tokens, depths, learning=False)
+        caches = jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), tuple(memory))
+        return Prompts(firsts, caches), tokens.by_token(features)
 
     def select(self, state: Prompts | DecodeState, rows: np.ndarray) -> DecodeState:
         if isinstance(state, Prompts):
@@ -180,15 +188,18 @@ class TransformerPolicy:
 
     def decode_step(
         self, params: Params, state: DecodeState, previous_ids: Array, step: int
-    ) -> tuple[DecodeState, Array]:
+    ) -> tuple[DecodeState, Array, Taps]:
         """One small program serves every layer, so a new width or length compiles at once."""
         caches, where = decoding.with_room(state, step), (state.prompts.firsts, state.seating)
         x = _embed(self.architecture.embedding_scale, params["embed_tokens"], previous_ids)
+        stream = [x]
         for i, (kind, prompt) in enumerate(zip(self.kinds, state.prompts.caches, strict=True)):
             x, caches[i] = decoding.through_block(
                 kind, params[f"layers_{i}"], x, step, where, prompt, caches[i]
             )
-        return state._replace(replies=tuple(caches)), self._final(params, x)
+            stream.append(x)
+        taps = Taps(stream[self.frozen_layers], self.critic_features(stream[self.states_depth]))
+        return state._replace(replies=tuple(caches)), self._final(params, x), taps
 
     def final_gains(self, params: Params) -> Array:
         """Of the last norm, with the logit scale in them."""

@@ -1,0 +1,66 @@
+"""A run's computing time, and the step at which it ends."""
+
+import contextlib
+import os
+import pathlib
+import time
+
+import jax
+
+from bpg_jax.runtime import devices
+
+_USUAL_MINUTES = {"cpu": 12.0}
+_ACCELERATOR_MINUTES = 20.0  # Its steps are far quicker, but its models are far larger.
+_RESERVE = 3  # Steps' worth of time, for one more, the last check and saving.
+
+
+def usual_minutes() -> float:
+    return _USUAL_MINUTES.get(jax.default_backend(), _ACCELERATOR_MINUTES)
+
+
+def hardware() -> str:
+    if jax.default_backend() == "cpu":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return f"{cores} CPU core{'s' * (cores != 1)}"
+    return f"{devices.count()} × {jax.devices()[0].device_kind}"
+
+
+class Budget:
+    """The clock decides only where a run ends: no step depends on it.
+
+    That step is remembered under the run's `key`. So on this machine the same run always ends at
+    the same step, with the same weights, however it is interrupted or slowed.
+    """
+
+    def __init__(self, minutes: float | None = None) -> None:
+        self.minutes, self._steps, self._last_step = minutes, 0, 0
+        self._began = self._looping = time.monotonic()
+        self._path: pathlib.Path | None = None
+
+    def remember_as(self, key: str) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self._path = pathlib.Path(home, "bpg_jax", "plans", f"{key} on {hardware()}")
+        with contextlib.suppress(OSError, ValueError):
+            self._last_step = int(self._path.read_text())
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def resume(self, seconds: float) -> None:
+        """Called as the steps begin. However long reading took, they get half of the time."""
+        self._looping = time.monotonic()
+        self._began = self._looping - (seconds or min(self.seconds, 30 * (self.minutes or 0)))
+
+    def ends_after(self, step: int) -> bool:
+        if not self.minutes:
+            return False
+        self._steps += 1
+        pace = (time.monotonic() - self._looping) / self._steps
+        is_spent = self.seconds + _RESERVE * pace > 60 * self.minutes
+        ends = devices.any_host(step >= self._last_step if self._last_step else is_spent)
+        if ends and self._path:
+            with contextlib.suppress(OSError):  # A batch job may have no home to write to.
+                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._path.write_text(str(step))
+        return ends

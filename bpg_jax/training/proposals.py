@@ -1,0 +1,44 @@
+"""Replies that the bot would not write by itself. RL can only favour what it has seen."""
+
+from collections.abc import Callable, Sequence
+
+from bpg_jax.data.records import Message, Prompt, Record
+from bpg_jax.inference.options import Decoding
+from bpg_jax.inference.sampling import sample_replies
+from bpg_jax.models.policy import Model
+
+# From prompts and a limit in tokens to each one's reply, and whether it was finished.
+Writer = Callable[[Sequence[Prompt], int], list[tuple[str, bool]]]
+
+_PROMPTS, _REPLIES = 64, 4
+_SHOWN = 5  # Examples in a prompt, at most.
+_TEMPERATURE = 0.8
+
+
+def model_writer(model: Model, seed: int) -> Writer:
+    def write(prompts: Sequence[Prompt], limit: int) -> list[tuple[str, bool]]:
+        decoding = Decoding(temperature=_TEMPERATURE, max_tokens=limit)
+        return [(x.text, x.finished) for x in sample_replies(model, prompts, decoding, seed=seed)]
+
+    return write
+
+
+def propose(
+    write: Writer, asked: Sequence[Record], rubric: str, examples: Sequence[Record], limit: int
+) -> list[tuple[int, str]]:
+    """Finished replies, each with its prompt's row, written with the rubric and examples in view."""
+    rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(_REPLIES)]
+    written = write([hinted(asked[row].prompt, rubric, examples[:_SHOWN]) for row in rows], limit)
+    pairs = zip(rows, written, strict=True)
+    return list(dict.fromkeys((row, text) for row, (text, finished) in pairs if finished))
+
+
+def hinted(prompt: Prompt, rubric: str, examples: Sequence[Record]) -> Prompt:
+    """The rubric joins the system message, and the examples come as earlier turns."""
+    tools = prompt[0].tools if prompt else ""
+    told = [message.content for message in prompt if message.role == "system"]
+    system = "\n\n".join(filter(None, [*told, rubric]))
+    turns = [message for example in examples for message in (*example.prompt, example.reply)]
+    messages = [Message("system", system)] if system else []
+    messages += [x._replace(tools="") for x in (*turns, *prompt) if x.role != "system"]
+    return tuple(x._replace(tools=tools * (not place)) for place, x in enumerate(messages))
