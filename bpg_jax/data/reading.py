@@ -66,8 +66,10 @@ def read_feedback(data: Data, columns: Columns = Columns()) -> list[Record]:
 
 
 def _with_warnings(data: Data, columns: Columns, need: Need) -> Iterator[Record]:
-    notes = Notes()
-    yield from scan(data, columns, need, notes)
+    notes, usage = Notes(), Usage()
+    yield from scan(data, columns, need, notes, usage)
+    if usage.read_as:
+        log.info("Read %s.", ", ".join(f"{x!r} as {name}" for x, name in usage.read_as.items()))
     for warning in notes.warnings():
         log.warning("%s", warning)
 

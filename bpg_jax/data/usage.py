@@ -11,7 +11,8 @@ from bpg_jax.data.source import Source
 _IN_THE_PROMPT = "If the bot saw it, make it part of the prompt, as --context_column does"
 # Fields that usually change what a record means, and what to do about each.
 _TELLING = {
-    **dict.fromkeys(("input", "instruction", "context", "history"), _IN_THE_PROMPT),
+    **dict.fromkeys(("input", "inputs", "instruction", "context", "history"), _IN_THE_PROMPT),
+    "rejected": "If it is a worse reply, call the better one `chosen`",
     **dict.fromkeys(
         ("images", "image", "attachments", "functions"),
         "If the bot saw it, the replies may rest on what the model cannot see",

@@ -97,7 +97,9 @@ class Layout:
         shared = {columns[""]: name for name, columns in matches.items() if "" in columns}
         renamed = {name: x for x, name in shared.items() if spelling(x) != spelling(name)}
         is_settled = "rating" in self.named or not _SETTLED.isdisjoint(matches)
-        rated_by = () if is_settled else tuple(x for x in free if free[x] in _RATED_BY)
+        rated_by = tuple(x for x in free if free[x] in _RATED_BY)
+        if is_settled or all(free[x] in names.TRAITS for x in rated_by):
+            rated_by = ()
         if not wide:
             new = {column: shared.get(column) or rest[column] for column in header}
             is_same = list(header) == list(new.values())
@@ -130,6 +132,8 @@ class Layout:
 
     def _match_usual(self, free: dict[str, str], matches: _Matches) -> None:
         def take(name: str, columns: list[str]) -> None:
+            # Beside a question, `inputs` are a template's variables.
+            columns = [x for x in columns if free[x] != "inputs"] or columns
             is_in_doubt = len(columns) > 1 and name in ("prompt", "completion")
             taken = {*matches, *self.named, *self._hidden, *free.keys() & {SPOKEN}}
             if columns and not is_in_doubt and taken.isdisjoint((name, *RIVALS.get(name, ()))):

@@ -17,7 +17,17 @@ _TEXTS = ("prompt", "completion")
 _HINTS = {  # Parts of a column's name, the surest first.
     "prompt": ("prompt", "question", "query", "input", "ask", "request", "user", "customer"),
     "completion": ("completion", "response", "reply", "answer", "output", "bot", "assistant"),
-    "rating": ("rating", "score", "star", "thumb", "vote", *names.CRITERIA, "feedback", "answer"),
+    "rating": (
+        "rating",
+        "score",
+        "star",
+        "thumb",
+        "vote",
+        "quality",
+        "helpful",
+        "feedback",
+        "answer",
+    ),
     "rater": ("rater", "worker", "user", "name"),
     "conversation_id": (*USUAL["conversation_id"], "ticket"),
 }

@@ -101,13 +101,15 @@ WORTH = spelled(
     "feedback_value feedback.value feedback.score feedback.rating result.score"
 )
 # criteria, which are kept apart,
-CRITERIA = spelled(
+TRAITS = spelled("toxicity complexity verbosity")  # More is not better, so alone they are none.
+CRITERIA = TRAITS + spelled(
     "quality helpfulness helpful correctness accuracy relevance coherence fluency honesty "
-    "truthfulness safety toxicity complexity verbosity"
+    "truthfulness safety"
 )
 # and fields that hold ratings in some programs' files and comments in others.
 HOLDERS = spelled(
-    "feedback user_feedback feedbacks feedback_stats scores labels annotations evaluations"
+    "feedback user_feedback feedbacks feedback_stats feedback_scores scores labels annotations "
+    "evaluations"
 )
 
 

@@ -117,6 +117,10 @@ class Scores:
                 yield labels | {"rating": given}
         elif str(value_of(given, "status")).lower() in _WITHDRAWN:
             self._notes.change(_NOT_SUBMITTED, place)
+        elif isinstance(given.get("name"), list):  # A list of objects, kept as lists of fields.
+            parts = zip(*given.values(), strict=True)
+            for part in parts:
+                yield from self._within(dict(zip(given, part, strict=True)), labels, place)
         elif keys := [key for name in _VALUES if (key := column_of(given, name))]:
             own = _labels(given)
             if rater := value_of(given, "rater", *USUAL["rater"], "user_id"):

@@ -15,7 +15,7 @@ _SPEAKERS = {
     for role, names in {
         "system": "system developer",
         "user": "user human prompter customer client visitor",
-        "assistant": "assistant ai bot chatbot gpt chatgpt model agent functioncall",
+        "assistant": "assistant ai bot chatbot gpt chatgpt model agent api functioncall",
         "tool": "tool function observation ipython",
     }.items()
     for name in names.split()

@@ -19,7 +19,7 @@ from bpg_jax.errors import UserError
 
 IDS = ("message_id", "id")
 PARENTS = ("parent_id", "parent_message_id", "parent", "reply_to", "in_reply_to")
-_TIMES = ("created_at", "timestamp", "create_time", "sent_at", "time")
+_TIMES = ("created_at", "created_date", "timestamp", "create_time", "sent_at", "time")
 # Chainlit lists the steps of the bot's program among the messages, and rates those too.
 _STEPS = ("run", "tool", "llm", "embedding", "retrieval", "rerank", "undefined")
 # A row with one of these holds more than one message.

@@ -23,6 +23,7 @@ _WINNERS = {
     }.items()
     for name in spelled(names)
 }
+_VERDICT_WORDS = ("winner", "prefer", "better", "chosen", "label", "vote")
 _QUESTIONS = ("question", "query", "input", "context", "problem")
 
 
@@ -69,22 +70,36 @@ def a_or_b(place: str, row: Row, context: Context) -> Rows:
     if row.get("completion") is not None or "response_b" not in row:
         yield place, row
         return
-    winner = to_name(row.get("winner"))
-    if winner is not None and spelling(winner) not in _WINNERS:
-        raise UserError(f"the winner is {shown(winner)}. Write a, b or tie, or leave it empty.")
-    if winner is None and value_of(row, "rating", "ratings", "judgements") is not None:
-        raise UserError(
-            "the rating is one for two replies. Write a, b or tie under `winner`, or give each "
-            "reply its own under `rating_a` and `rating_b`."
-        )
+    winner = None if context.wants_prompts else _winner(row)
     shared, own = _shared(row, sides), {}
     for index, (side, letter) in enumerate(zip(sides, "ab", strict=True)):
         names = {"model": [f"model_{letter}"], "rating": [f"rating_{letter}", f"score_{letter}"]}
         own[side] = {name: value_of(row, *columns) for name, columns in names.items()}
-        own[side]["outcome"] = winner and _WINNERS[spelling(winner)][index]
+        own[side]["outcome"] = winner and winner[index]
         own[side] = {name: value for name, value in own[side].items() if value is not None}
         shared = without(shared, "winner", *names["model"], *names["rating"])
     yield from _replies(place, shared, _as_conversations(sides, shared), own, context)
+
+
+def _winner(row: Row) -> tuple[str, str] | None:
+    """The outcomes for A and for B, or None if nobody has chosen yet."""
+    if (winner := to_name(row.get("winner"))) is not None:
+        bots = [x for x in "ab" if winner == value_of(row, f"model_{x}")]
+        if not (outcomes := _WINNERS.get(spelling(winner)) or _WINNERS.get("".join(bots))):
+            raise UserError(f"the winner is {shown(winner)}. Write a, b or tie, or leave it empty.")
+        return outcomes
+    if value_of(row, "rating", "ratings", "judgements") is not None:
+        raise UserError(
+            "the rating is one for two replies. Write a, b or tie under `winner`, or give each "
+            "reply its own under `rating_a` and `rating_b`."
+        )
+    for column in () if "winner" in row else without(row, *LABEL_FIELDS):
+        if any(word in spelling(column) for word in _VERDICT_WORDS) and row[column] is not None:
+            raise UserError(
+                f"{column!r} may say which reply won, but not in a known way. Write a, b or tie "
+                "under `winner`."
+            )
+    return None
 
 
 def _as_conversations(sides: Row, shared: Row) -> Row:

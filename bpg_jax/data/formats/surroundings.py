@@ -5,7 +5,7 @@ from typing import Any
 
 from bpg_jax.data.containers.text import Row, Rows, decoded
 from bpg_jax.data.fields.messages import to_messages, to_text
-from bpg_jax.data.fields.names import value_of, without
+from bpg_jax.data.fields.names import PAIR_SIDES, value_of, without
 from bpg_jax.data.fields.speakers import are_messages, standard_messages
 from bpg_jax.data.formats.adapter import Context, as_turns
 from bpg_jax.data.notes import shown
@@ -30,6 +30,9 @@ def history(place: str, row: Row, _: Context) -> Rows:
         if not are_messages(given, or_exchanges=name == "history"):
             continue
         earlier = standard_messages(given)
+        if row.keys().isdisjoint(("prompt", "completion", *PAIR_SIDES)):  # It is all there is.
+            row = without(row, name) | {"messages": earlier}
+            break
         asked = [] if row.get("prompt") is None else standard_messages(as_turns(row["prompt"]))
         system = [x for x in asked[:1] if are_messages([x]) and x["role"] == "system"]
         asked = asked[len(system) :]

@@ -213,6 +213,15 @@ EXPORTS = {
         [{"prompt": Q, "answers": [{"answer": A, "rank": 1}, {"answer": B, "rank": 2}]}],
         PAIR,
     ),
+    "labels as lists of fields": (
+        [{"prompt": Q, "reply": A, "labels": {"name": ["spam", "quality"], "value": [None, 1]}}],
+        RATED,
+    ),
+    "a history and nothing else": ([{"history": [[Q, A]], "liked": True}], RATED),
+    "a bot's name as the winner": (
+        [{"prompt": Q, "response_1": A, "response_2": B, "model_a": "x", "winner": "x"}],
+        PAIR,
+    ),
     "Chainlit": (
         [
             step("u", "user_message", Q, feedback=None),
@@ -316,6 +325,8 @@ def test_a_model_answer_passes_through_and_old_ratings_do_not():
     ("rows", "message"),
     [
         ([{"prompt": Q, "response_a": A, "response_b": B, "rating": 4}], "one for two replies"),
+        ([{"prompt": Q, "response": A, "toxicity": 0.9}], "has no 'rating'"),
+        ([{"prompt": Q, "response1": A, "response2": B, "overall_preference": -2}], "may say"),
         ([{"prompt": Q, "responses": [A, B], "rating": 4}], "not one rating for each"),
         ([{"prompt": Q, "answer": A, "response": B, "rating": 1}], "--completion_column=response"),
         ([{"input": {"a": Q, "b": A}, "output": A, "score": 1}], "--prompt_column=input.a"),
