@@ -68,8 +68,9 @@ def read_feedback(data: Data, columns: Columns = Columns()) -> list[Record]:
 def _with_warnings(data: Data, columns: Columns, need: Need) -> Iterator[Record]:
     notes, usage = Notes(), Usage()
     yield from scan(data, columns, need, notes, usage)
-    if usage.read_as:
-        log.info("Read %s.", ", ".join(f"{x!r} as {name}" for x, name in usage.read_as.items()))
+    named = vars(columns).values()
+    if taken := [f"{x!r} as the {name}" for x, name in usage.read_as.items() if x not in named]:
+        log.info("Read %s.", ", ".join(taken))
     for warning in notes.warnings():
         log.warning("%s", warning)
 

@@ -302,6 +302,13 @@ def test_only_submitted_answers_count_each_with_its_rater():
     assert (record.ratings, record.raters, "was left out" in notes) == ((5,), ("ana",), True)
 
 
+def test_plain_words_need_no_flags(tmp_path):
+    table = "Question,Answer,Stars,Reviewer\na,b,5,ana\nc,d,4,bo\ne,f,0,ana\n"
+    audit = bpg_jax.check(text(tmp_path / "r.csv", table))
+    assert (audit.ratings, audit.mean_rating, audit.raters, audit.columns_unused) == (3, 3, 2, [])
+    assert "Stars (as rating)" in str(audit)
+
+
 def test_criteria_are_kept_apart():
     rows = [{"prompt": Q, "response": x, "verbosity": 0, "helpfulness": 4} for x in (A, B)]
     audit = bpg_jax.check(rows)
