@@ -43,7 +43,7 @@ class Criteria:
         for name in self.weights:
             given = [x for x in own if spelling(f"{x.get('criterion')}") == spelling(name)]
             given = given or [{"rating": fields.get(spelling(name), nested(row, name))}]
-            found = [
+            found: list[Row] = [
                 {"scale": scale} | without(part, "rating") | {kind: value, "criterion": name}
                 for part in given
                 for value in map(parse.apart, _listed(part.get("rating", part.get(kind))))

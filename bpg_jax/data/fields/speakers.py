@@ -4,11 +4,12 @@ import functools
 from typing import Any
 
 from bpg_jax.data.containers.text import Row, decoded, nested
-from bpg_jax.data.fields.names import column_of, spelling, without
+from bpg_jax.data.fields.names import column_of, spelled, spelling, without
 
 ROLES = ("system", "user", "assistant", "tool")
-SPEAKER_KEYS = ("is_created_by_user", "is_user", "role", "from", "speaker", "sender", "author")
-SPEAKER_KEYS += ("type", "message_type")
+SPEAKER_KEYS = spelled(
+    "is_created_by_user is_user role from speaker sender author type message_type"
+)
 _TEXT_KEYS = ("content", "text", "message", "utterance", "body", "parts", "output", "value")
 _SPEAKERS = {
     name: role

@@ -34,9 +34,9 @@ def turns(place: str, row: Row, context: Context) -> Rows:
         yield place, row if "prompt" in row else {"prompt": row.pop("messages")} | row
         return
     replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
-    kept = ("conversation_rating", *LABEL_FIELDS)
+    kept = ["conversation_rating", *LABEL_FIELDS]
     if context.layout.columns.whole_conversations:
-        row, kept = _as_whole(row), (*kept, "judgements")
+        row, kept = _as_whole(row), [*kept, "judgements"]
     shared = without(row, *REPLY_FIELDS, "messages", "prompt")
     shared |= {name: row[name] for name in kept if row.get(name) is not None}
     if shared.get("conversation_id") is None:

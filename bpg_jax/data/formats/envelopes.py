@@ -11,8 +11,10 @@ from bpg_jax.data.notes import shown
 from bpg_jax.errors import UserError
 
 _ASKED_IN = ("messages", "contents", "prompt", *USUAL["prompt"], "text", "args", "kwargs")
-_ANSWERED_IN = ("choices", "candidates", "generations", "message", "messages", "completion")
-_ANSWERED_IN += (*USUAL["completion"], "result", "content", "text")
+_ANSWERED_IN = (
+    *("choices", "candidates", "generations", "message", "messages", "completion"),
+    *(*USUAL["completion"], "result", "content", "text"),
+)
 # What an envelope may hold beside the text, by its standard name.
 _WITH_PROMPT = {
     "system": ("system", "instructions", "system_instruction", *USUAL["system"]),

@@ -154,7 +154,7 @@ def _time(row: Row) -> float | None:
 
 def _hand_down_ratings(nodes: list[_Node], context: Context) -> None:
     """The rating of a step is that of the last reply that the step gave."""
-    last_replies = {}
+    last_replies: dict[_Node, _Node] = {}
     for node in (x for x in nodes if x.role == "assistant"):
         step = node.parent
         while step and step.role is None and last_replies.get(step) is not node:
