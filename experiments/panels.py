@@ -80,13 +80,13 @@ def _raters(panel: Panel, prompt: int, bot: int, rng: np.random.Generator) -> li
     if panel.dealing == "all":
         return list(range(panel.raters))
     if panel.dealing == "at random":
-        return [rng.integers(panel.raters)]
+        return [int(rng.integers(panel.raters))]
     if panel.dealing == "by prompt":  # In turn, as `collect` deals them.
         lap, first = divmod(prompt, panel.raters)
         second = (first + 1 + lap % (panel.raters - 1)) % panel.raters
         return [first, second] if prompt < panel.overlap * panel.prompts else [first]
     team = bot ^ (panel.dealing == "mostly by bot" and rng.random() < 0.2)
-    return [2 * rng.integers(panel.raters // 2) + team]
+    return [2 * int(rng.integers(panel.raters // 2)) + team]
 
 
 def run_panel(panel: Panel, gain: float, tests: int, seed: int) -> dict[str, float]:

@@ -1,12 +1,9 @@
 """From the table of feedback to one number for each reply, for what cannot fit a judge."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bpg_jax.data.fields.numbers import folded
 from bpg_jax.data.records import Record
 from bpg_jax.data.scales import bounds, deviation, unit_of
 from bpg_jax.data.table import COMPARISON, Table, table_of
@@ -149,96 +146,3 @@ def winsorised(values: np.ndarray) -> np.ndarray:
     floor, ceiling = min(low - margin, -small), max(high + margin, small)
     tame = values[(floor <= values) & (values <= ceiling)]
     return np.clip(values, tame.min(), tame.max())
-
-
-# TEMPORARY: all below goes once its callers read the table.
-SINGLE, CONVERSATION = range(2)  # The first kind that a file has sets its scale.
-
-
-class Ratings(NamedTuple):
-    """Every single rating, as parallel arrays. A conversation's is repeated for each turn."""
-
-    values: np.ndarray
-    replies: np.ndarray  # The number of the reply that was rated.
-    raters: np.ndarray  # The number of the rater, or -1 where none is named.
-    kinds: np.ndarray
-    leaders: np.ndarray  # The index of the first rating of the same comparison or conversation.
-    names: list[str]  # Of the raters.
-
-    @property
-    def is_distinct(self) -> np.ndarray:
-        return (self.kinds != CONVERSATION) | (self.leaders == np.arange(len(self.values)))
-
-    def only(self, kept: np.ndarray) -> "Ratings":
-        """A group whose leader goes must go with it."""
-        leaders = (np.cumsum(kept) - 1)[self.leaders[kept]]
-        return Ratings(
-            self.values[kept],
-            self.replies[kept],
-            self.raters[kept],
-            self.kinds[kept],
-            leaders,
-            self.names,
-        )
-
-
-def single_ratings(numbered: Iterable[tuple[int, Record]]) -> Ratings:
-    """Takes each record with its reply's number, and keeps no record in memory."""
-    values: list[float] = []
-    replies: list[int] = []
-    raters: list[int] = []
-    grouped: list[tuple[int, int, int]] = []  # Index, kind and leader.
-    names: dict[str, tuple[int, str]] = {}
-    firsts: dict[int, int] = {}
-
-    @functools.cache
-    def number(name: str | None) -> int:
-        """ "Ana" and "ana" are one rater."""
-        return -1 if name is None else names.setdefault(folded(name), (len(names), name))[0]
-
-    for reply, record in numbered:
-        for x in record.feedback:
-            if x.group:
-                kind = CONVERSATION if x.kind == "conversation" else COMPARISON
-                key = hash((x.group, x.rater, x.value * (kind == CONVERSATION)))
-                grouped.append((len(values), kind, firsts.setdefault(key, len(values))))
-            values.append(x.value if x.kind in ("rating", "conversation") else 2 - x.value)
-            replies.append(reply)
-            raters.append(number(x.rater))
-    kinds, leaders = np.full(len(values), SINGLE), np.arange(len(values))
-    indexes, *found = np.array(grouped, int).reshape(-1, 3).T
-    kinds[indexes], leaders[indexes] = found
-    arrays = np.array(values, float), np.array(replies, int), np.array(raters, int)
-    return Ratings(*arrays, kinds, leaders, [name for _, name in names.values()])
-
-
-def adjusted(ratings: Ratings, *, centre_raters: bool) -> np.ndarray:
-    """On one scale, with outliers pulled in and, if asked, each rater's offset removed."""
-    distinct, values = ratings.is_distinct, ratings.values.copy()
-    main = distinct & (ratings.kinds == ratings.kinds.min(initial=COMPARISON))
-    values[main] = winsorised(values[main])
-    if (wholes := distinct & ~main & (ratings.kinds == CONVERSATION)).any():
-        tame = winsorised(values[wholes])
-        values[wholes] = values[main].mean() + values[main].std() * (tame - tame.mean()) / (
-            tame.std() or 1
-        )
-    if (sides := ~main & (ratings.kinds == COMPARISON)).any() and not 0 <= values[
-        main
-    ].min() <= values[main].max() <= 1:
-        # A win is worth a standard deviation, unless the other ratings run from 0 to 1 too.
-        values[sides] = values[main].mean() + (values[main].std() or 1) * (values[sides] - 0.5)
-    if centre_raters:
-        values[distinct] = centred(values[distinct], ratings.raters[distinct])
-    return np.where(distinct, values, values[ratings.leaders])
-
-
-def centred(values: np.ndarray, raters: np.ndarray) -> np.ndarray:
-    """Removes each named rater's offset, shrunk toward 0 for few ratings. The mean is kept."""
-    named = raters >= 0
-    if not named.any():
-        return values
-    who, given = raters[named], values[named]
-    offsets = np.bincount(who, given - given.mean()) / (np.bincount(who) + PRIOR_RATINGS)
-    result = values.copy()
-    result[named] -= offsets[who] - offsets[who].mean()
-    return result

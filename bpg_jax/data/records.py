@@ -156,5 +156,3 @@ REPLY_FIELDS = (
     *("response_id", "reshaped_by", "left_to_server", "trained_on"),
     *FEEDBACK_FIELDS,
 )
-
-Group = tuple  # TEMPORARY

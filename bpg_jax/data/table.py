@@ -21,6 +21,8 @@ RATING, CONVERSATION, COMPARISON, CORRECTION = range(4)  # In the order of `Kind
 _KINDS = get_args(Kind)
 # Words in the name of a criterion that is about a reply's whole worth, the surest first.
 _OVERALL = ("overall", "quality", "helpful", "satisf", "feedback", "thumb", "rating", "stars")
+# And of one of which more is not plainly better.
+_DOUBTFUL = ("toxic", "harm", "spam", "hallucinat", "rude", "verbos", "length", "latency", "cost")
 
 
 class Measure(NamedTuple):
@@ -113,7 +115,7 @@ class Table:
 
     @property
     def undecided(self) -> str | None:
-        """A sentence, if nothing shows which of several criteria is a reply's worth."""
+        """A sentence, if nothing shows how the criteria make up a reply's worth."""
         if _breadth(self.criterion) < len(_OVERALL):
             return None
         by_model = self.measure_names[self.main].by_model
@@ -121,6 +123,12 @@ class Table:
         names = list(
             dict.fromkeys(x.criterion for x in used if x.criterion and x.by_model == by_model)
         )
+        name = f"{self.criterion}"
+        if len(names) < 2 and any(x in name.lower().replace("harmless", "") for x in _DOUBTFUL):
+            return (
+                f"The replies are rated only on {shown(name)}, of which less may be better. Say "
+                f"which with --criteria={shown(name + '=-1')} or --criteria={shown(name + '=1')}."
+            )
         if len(names) < 2:
             return None
         weights = shown(",".join(f"{name}=1" for name in names[:5]))
@@ -203,7 +211,8 @@ def build_table(numbered: Iterable[tuple[int, Record]]) -> Table:
             values.append(entry.value)
             numbers.extend((reply, label, group))
     label_list = [Feedback(0.0, None, *label) for label in labels]
-    return _rows(np.array(values), *np.array(numbers).reshape(-1, 3).T, label_list)
+    replies, indexes, groups = np.array(numbers).reshape(-1, 3).T
+    return _rows(np.array(values), replies, indexes, groups, label_list)
 
 
 def _rows(

@@ -131,6 +131,13 @@ def test_a_union_keeps_what_only_looks_like_a_repeat():
     ]
 
 
+def test_toxicity_alone_is_not_taken_for_worth():
+    with pytest.raises(bpg_jax.UserError, match="--criteria='toxicity=-1'"):
+        mean_ratings(read_feedback([row("a", rating=1, criterion="toxicity")]), centre_raters=True)
+    records = read_feedback([row("a", rating=1, criterion="harmlessness")])
+    assert mean_ratings(records, centre_raters=True) == 1
+
+
 def test_criteria_are_kept_apart():
     rows = [row(f"{n}", rating={"verbosity": 9, "helpfulness": n}) for n in (1, 3)]
     assert mean_ratings(read_feedback(rows), centre_raters=True).tolist() == [1, 3]

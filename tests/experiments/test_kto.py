@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bpg_jax
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Feedback, Message, Record
 from bpg_jax.models.folder import load_model
 from experiments.kto_comparison import figures, splits
 from experiments.kto_comparison.examiner import Examiner
@@ -34,7 +34,9 @@ def test_pairs_are_pooled_and_differences_are_paired():
         for name, ratings in (("Mill", [0, 0.5, 1]), ("Inn", [1, 0])):
             prompt = f"name[{name}]"
             answers.append(figures.Answer(prompt, reply, finished=name == "Mill"))
-            rated += [Record(prompt=(Message("user", prompt),), ratings=(r,)) for r in ratings]
+            rated += [
+                Record(prompt=(Message("user", prompt),), feedback=(Feedback(r),)) for r in ratings
+            ]
             likelihoods += [sign * place for place in range(len(ratings))]
         return figures.by_prompt(answers, figures.ordered_pairs(rated, likelihoods))
 

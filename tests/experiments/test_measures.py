@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bpg_jax.data import simulated
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Feedback, Message, Record
 from experiments.forbidden_words import judge, read_sentences
 from experiments.study import e2e, summary
 from experiments.study.arms import DEFAULT, START
@@ -44,7 +44,7 @@ def test_attributes_count_only_as_whole_words():
 
 def test_pairs_share_a_prompt_and_differ_by_more_than_the_gap():
     rated = [("a", 0.7), ("a", 0.9), ("a", 0.1), ("b", 1.0)]
-    records = [Record(prompt=(Message("user", p),), ratings=(r,)) for p, r in rated]
+    records = [Record(prompt=(Message("user", p),), feedback=(Feedback(r),)) for p, r in rated]
     assert e2e.rated_pairs(records) == [(0, 2), (1, 2)]
 
 

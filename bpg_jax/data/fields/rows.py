@@ -70,11 +70,6 @@ def to_record(row: Row, place: str, parse: RatingParser, notes: Notes) -> Record
     )
 
 
-def take_ratings(row: Row, parse: RatingParser) -> tuple[tuple[float, ...], tuple[str | None, ...]]:
-    record = Record(prompt=(), feedback=feedback_of(row, parse))
-    return record.ratings, record.raters
-
-
 def _is_finished(reason: Any, place: str, notes: Notes) -> bool:
     if (word := None if reason is None else folded(str(reason))) not in (*_ENDED, *_CUT):
         notes.change(

@@ -85,7 +85,7 @@ def contradiction(
     bar = stats.norm.ppf(_CLEARLY)
     at_odds = [x.name for x in judged if (x.agreement or 0) * math.sqrt(x.shared - 1) < bar]
     if len(at_odds) > 1 and 2 * len(at_odds) > len(judged):
-        return _contradicts(*at_odds[:2], "on the replies that they share")
+        return _contradicts(at_odds[0], at_odds[1], "on the replies that they share")
     leanings = _leanings(votes, table.raters[votes.rows] + 1) * (1 if difference >= 0 else -1)
     backers, dissenters = np.flatnonzero(leanings > 0), np.flatnonzero(leanings < 0)
     if len(dissenters) >= len(backers) > 0:
