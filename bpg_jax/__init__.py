@@ -26,6 +26,7 @@ _MODULES = {
     "jobs.compare": ["compare"],
     "jobs.demo": ["demo"],
     "jobs.evaluate": ["evaluate"],
+    "jobs.example": ["example"],
     "jobs.export": ["export"],
     "jobs.judge": ["judge"],
     "jobs.predict": ["predict"],
