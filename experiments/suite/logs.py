@@ -120,7 +120,7 @@ def replies(
     if missing := asked[len(drawn) // each :]:
         data, out = path.with_suffix(".asked.jsonl"), path.with_suffix(".drawn.jsonl")
         write_records(data, ({"prompt": prompt} for prompt in missing))
-        settings = {"model": model, "data": data, "out": out, "overwrite": True}
+        settings: Row = {"model": model, "data": data, "out": out, "overwrite": True}
         settings |= {"temperature": temperature, "max_tokens": MAX_TOKENS, "num_samples": each}
         flags = [f"--{name}={value}" for name, value in settings.items()]
         subprocess.run([*processes.BPG, "sample", *flags], stdout=sys.stderr, check=True)
