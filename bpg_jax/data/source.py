@@ -67,7 +67,7 @@ class Source:
             steps = [logs, *EXPORTS, Adapter("a row", (), self.naming.items)]
             if self.scales or self.apart or self.criteria or self._is_log:
                 steps.append(Adapter("a row", (), self._with_ratings))
-            adapters = Adapters([*steps, *SHAPES], self.context)
+            adapters = Adapters([*steps, *SHAPES], self.context, stack)
             for table in tables:
                 self.name, is_empty = table.name, True
                 self._begin(table, self.context)
@@ -77,9 +77,9 @@ class Source:
                 yield from adapters.end_of_file()
                 if is_empty and len(tables) > 1:
                     notes.remark(f"{table.name} is empty, or has only a header.")
-        for place, row in exchanges.held_back():
-            yield from adapters.apply(place, row)
-        yield from adapters.end_of_file()
+            for place, row in exchanges.held_back():
+                yield from adapters.apply(place, row)
+            yield from adapters.end_of_file()
         self.apart.finish(notes)
         if self.criteria and not self.context.wants_prompts:
             self.criteria.finish()
@@ -114,19 +114,22 @@ class Source:
         self._is_log = "completion" not in self.layout.named and any(map(_is_api_log, tables))
         for table in tables if self._is_log else ():
             lines = (line for line in table.rows(Notes()) if not api_logs.is_api_line(line[1]))
-            self._add_ratings(table, lines, is_log=True)
+            self._add_ratings(table, lines, stack, is_log=True)
         other = self.layout.columns.ratings_file
         if other and not (self._is_log and any(files.is_same(other, x.name) for x in tables)):
             [table] = open_tables(other, self.layout, stack)
-            self._add_ratings(table, table.rows(self.context.notes), is_log=False)
+            self._add_ratings(table, table.rows(self.context.notes), stack, is_log=False)
             if not self.apart:
                 raise UserError(f"{other} holds no ratings. Check --ratings_file.")
 
-    def _add_ratings(self, table: Table, rows: Rows, *, is_log: bool) -> None:
+    def _add_ratings(
+        self, table: Table, rows: Rows, stack: contextlib.ExitStack, *, is_log: bool
+    ) -> None:
         notes = Notes() if is_log else self.context.notes  # A log's lines are read again.
         context = Context(self.layout, notes, Scores(self.layout.columns, notes))
         naming = Naming(context)
-        adapters = Adapters([*EXPORTS, Adapter("a row", (), naming.items), WITHDRAWN], context)
+        steps = [*EXPORTS, Adapter("a row", (), naming.items), WITHDRAWN]
+        adapters = Adapters(steps, context, stack)
         self._begin(table, context)
         for place, row in itertools.chain.from_iterable(itertools.starmap(adapters.apply, rows)):
             if is_log and not is_lone_rating(row):

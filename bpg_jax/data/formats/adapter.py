@@ -1,8 +1,12 @@
 """What an adapter is, and how a row passes down a table of them."""
 
+import collections
+import contextlib
 import dataclasses
 import functools
 import hashlib
+import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +18,8 @@ from bpg_jax.data.notes import Notes
 from bpg_jax.errors import UserError
 
 Placed = tuple[str, Row]
+
+_BATCH = 256  # Rows.
 
 
 @dataclasses.dataclass
@@ -44,20 +50,43 @@ class Adapter(NamedTuple):
     fits: Callable[[Row], Any] | None = None
 
 
+class Spool:
+    """Rows that can be gone through more than once. All but the latest few are on disk."""
+
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self._file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._batches = 0
+        self._latest: list[Placed] = []
+
+    def append(self, placed: Placed) -> None:
+        self._latest.append(placed)
+        if len(self._latest) == _BATCH:
+            pickle.dump(self._latest, self._file)
+            self._batches, self._latest = self._batches + 1, []
+
+    def __iter__(self) -> Rows:
+        self._file.seek(0)
+        for _ in range(self._batches):
+            yield from pickle.load(self._file)
+        yield from self._latest
+
+
 class Gatherer(NamedTuple):
     """An adapter for rows that refer to one another. It sees all of a file's at once."""
 
     shape: str
     marks: tuple[str, ...]
-    convert: Callable[[list[Placed], Context], Iterable[Placed]]
+    convert: Callable[[Spool, Context], Iterable[Placed]]
     fits: Callable[[Row], Any] | None = None
 
 
 class Adapters:
-    def __init__(self, table: Sequence[Adapter | Gatherer], context: Context) -> None:
+    def __init__(
+        self, table: Sequence[Adapter | Gatherer], context: Context, stack: contextlib.ExitStack
+    ) -> None:
         self._table, self._context = table, context
         self._marked = functools.lru_cache(maxsize=1024)(self._find)
-        self._held: list[list[Placed]] = [[] for _ in table]
+        self._held: dict[int, Spool] = collections.defaultdict(lambda: Spool(stack))
 
     def apply(self, place: str, row: Row, start: int = 0) -> list[Placed]:
         """What the adapters from `start` on make of the row, so far."""
@@ -83,9 +112,8 @@ class Adapters:
 
     def end_of_file(self) -> Rows:
         for index, gatherer in enumerate(self._table):
-            held, self._held[index] = self._held[index], []
-            if held and isinstance(gatherer, Gatherer):
-                for part in gatherer.convert(held, self._context):
+            if index in self._held and isinstance(gatherer, Gatherer):
+                for part in gatherer.convert(self._held.pop(index), self._context):
                     yield from self.apply(*part, index + 1)
 
     def _find(self, header: tuple[str, ...], start: int) -> list[tuple[int, Adapter | Gatherer]]:

@@ -12,7 +12,7 @@ from bpg_jax.data.fields.names import SPOKEN, USUAL, column_of, spelling, value_
 from bpg_jax.data.fields.numbers import to_name, to_number
 from bpg_jax.data.fields.speakers import speaker_of, standard_messages, text_key
 from bpg_jax.data.formats import turns
-from bpg_jax.data.formats.adapter import Context, Placed, name_for
+from bpg_jax.data.formats.adapter import Context, Spool, name_for
 from bpg_jax.data.notes import shown
 from bpg_jax.data.records import FEEDBACK_FIELDS
 from bpg_jax.errors import UserError
@@ -63,7 +63,7 @@ def one_message(place: str, row: Row, context: Context) -> Rows:
         yield place, row
 
 
-def replies(held: list[Placed], context: Context) -> Rows:
+def replies(held: Spool, context: Context) -> Rows:
     """A row for each of the assistant's messages, with those that led to it as the prompt."""
     nodes = [_Node(*placed) for placed in held]
     _follow_parents(nodes)

@@ -9,10 +9,11 @@ from bpg_jax.data.fields.missing import missing
 from bpg_jax.data.fields.names import value_of
 from bpg_jax.data.fields.numbers import to_name, to_number
 from bpg_jax.data.fields.speakers import standard_messages
-from bpg_jax.data.formats.adapter import Context, Placed, as_turns
+from bpg_jax.data.formats.adapter import Context, Placed, Spool, as_turns
 from bpg_jax.data.notes import shown
 from bpg_jax.errors import UserError
 
+_Turns = dict[float, list[Row]]  # The rows of one conversation, by their number.
 _OR_ALONE = "To read each row with no history, pass --turn_column=''."
 _CONTINUED = ("if_chosen", "is_chosen", "selected")  # Marks the reply that the user went on from.
 
@@ -23,35 +24,53 @@ def is_exchange(row: Row) -> bool:
     return "prompt" in row and has_text and not row.get("tokenizer")
 
 
-def with_histories(held: list[Placed], context: Context) -> Rows:
-    numbers = [number(place, row, context) for place, row in held]
-    asked = (x for x, (_, row) in zip(numbers, held, strict=True) if row["prompt"] is not None)
-    first = min(1, min(asked, default=1))  # A bot's greeting may come before it.
-    conversations: dict[Any, dict[float, list[Row]]] = collections.defaultdict(dict)
-    for turn, (_, row) in zip(numbers, held, strict=True):
-        conversations[to_name(row.get("conversation_id"))].setdefault(turn, []).append(row)
-    for turn, (place, row) in zip(numbers, held, strict=True):
-        name, said = to_name(row.get("conversation_id")), _asked(row)
-        if name is None and turn > first and not _has_history(said):
-            raise no_conversation(place, row, context)
-        own = conversations[name] if name else {}
-        is_opening = turn <= first and turn - 1 not in own
-        is_greeting = not said and is_opening and turn + 1 in own
-        if _has_history(said) or (not is_greeting and (is_opening or not said)):
-            yield place, row
-            continue
-        system = [x for x in said if _role(x) == "system"]
-        said = [x for x in said if _role(x) != "system"]
-        while turn > first or turn - 1 in own:
-            if (turn := turn - 1) not in own:
-                raise gap(place, name, turn, context)
-            earlier = _continued(own[turn], row, place, context)
-            before = _asked(earlier)
-            system = system or [x for x in before if _role(x) == "system"]
-            said = [*(x for x in before if _role(x) != "system"), *_replied(earlier), *said]
-            if _has_history(before) or len(said) > MAX_MESSAGES:
-                break
-        yield place, row | {"prompt": system + said}
+def with_histories(held: Spool, context: Context) -> Rows:
+    """In the file's order. A conversation is in memory only from its first row to its last."""
+    unread: collections.Counter[str | None] = collections.Counter()
+    first = 1.0  # The number of a first question. A bot's greeting may come before it.
+    for place, row in held:
+        unread[_name(row)] += 1
+        if row["prompt"] is not None:
+            first = min(first, number(place, row, context))
+    unanswered, waiting = unread.copy(), collections.deque[Placed]()
+    conversations: dict[str | None, _Turns] = collections.defaultdict(dict)
+    for place, row in held:
+        waiting.append((place, row))
+        unread[name := _name(row)] -= 1
+        if name:
+            conversations[name].setdefault(number(place, row, context), []).append(row)
+        while waiting and not ((name := _name(waiting[0][1])) and unread[name]):
+            here, oldest = waiting.popleft()
+            yield here, _with_history(here, oldest, conversations[name], first, context)
+            unanswered[name] -= 1
+            if not unanswered[name]:
+                del conversations[name]
+
+
+def _with_history(place: str, row: Row, own: _Turns, first: float, context: Context) -> Row:
+    turn, said = number(place, row, context), _asked(row)
+    is_opening = turn <= first and turn - 1 not in own
+    is_greeting = not said and is_opening and turn + 1 in own
+    if _has_history(said) or (not is_greeting and (is_opening or not said)):
+        return row.copy()  # Later steps change it, and later turns still need it.
+    if not own:
+        raise no_conversation(place, row, context)
+    system = [x for x in said if _role(x) == "system"]
+    said = [x for x in said if _role(x) != "system"]
+    while turn > first or turn - 1 in own:
+        if (turn := turn - 1) not in own:
+            raise gap(place, _name(row), turn, context)
+        earlier = _continued(own[turn], row, place, context)
+        before = _asked(earlier)
+        system = system or [x for x in before if _role(x) == "system"]
+        said = [*(x for x in before if _role(x) != "system"), *_replied(earlier), *said]
+        if _has_history(before) or len(said) > MAX_MESSAGES:
+            break
+    return row | {"prompt": system + said}
+
+
+def _name(row: Row) -> str | None:
+    return to_name(row.get("conversation_id"))
 
 
 def number(place: str, row: Row, context: Context) -> float:

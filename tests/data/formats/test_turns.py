@@ -5,6 +5,7 @@ import random
 import pytest
 
 from bpg_jax import UserError
+from bpg_jax.data.formats import adapter
 from bpg_jax.data.reading import read_prompts
 from tests.data.data_files import brief, read, text
 
@@ -17,7 +18,8 @@ def table(tmp_path, content, **columns):
 
 @pytest.mark.parametrize("by_message", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_shuffled_rows_get_their_histories_back(seed, by_message):
+def test_shuffled_rows_get_their_histories_back(seed, by_message, monkeypatch):
+    monkeypatch.setattr(adapter, "_BATCH", 4)  # So that rows go through the disk.
     chance, rows, expected = random.Random(seed), [], []
     for chat in range(4):
         said = []
