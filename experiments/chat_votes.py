@@ -20,40 +20,81 @@ from bpg_jax.cli.process import reuse_freed_memory, show_notes
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.reading import read_rated
 from bpg_jax.data.records import Record
-from bpg_jax.inference.features import Observation, observe_examples
+from bpg_jax.inference.readings import read
 from bpg_jax.jobs.inputs import usable_examples
-from bpg_jax.judging.description import describe
+from bpg_jax.judging.choosing import most_worth_rating
 from bpg_jax.judging.fitting import fit_judge
-from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.judge import Judge
+from bpg_jax.judging.scorecard import WordModel
 from bpg_jax.models.folder import load_model
+from bpg_jax.models.policy import Model
+
+_WELL_RATED = 0.75
+_WAVE = 100  # Votes. The first wave is drawn at random.
 
 
-def one_vote(record: Record, chance: np.random.Generator) -> Record:
-    vote = int(chance.integers(len(record.ratings)))
-    kept = slice(vote, vote + 1)
-    return dataclasses.replace(record, ratings=record.ratings[kept], raters=record.raters[kept])
+class Study:
+    def __init__(self, model: Model, known: list[Record], test: list[Record]) -> None:
+        self.known, self.test = usable_examples(model, known), usable_examples(model, test)
+        self.panel = np.array([np.mean(record.ratings) for record in self.test.records])
+        self.good = np.flatnonzero(self.panel >= _WELL_RATED)
+        self.swapped = usable_examples(model, _swapped(self.test.records, self.good))
+        self.readings = [read(model, x) for x in (self.known, self.test, self.swapped)]
+
+    def run(self, seed: int) -> dict[str, float]:
+        chance = np.random.default_rng(seed)
+        voted = [_one_vote(record, chance) for record in self.known.records]
+        pool, order = dataclasses.replace(self.known, records=voted), chance.permutation(len(voted))
+        judge, rival = self._judge(pool, order, seed), WordModel.fit(voted)
+        assert rival
+        own, taken = (
+            judge.worth(judge.describe(*part))
+            for part in zip((self.test, self.swapped), self.readings[1:], strict=True)
+        )
+        person = np.array([_one_vote(record, chance).ratings[0] for record in self.test.records])
+        sizes = np.array([len(record.ratings) for record in self.test.records])
+        others = (self.panel * sizes - person) / (sizes - 1)
+        return {
+            "judge": self._skill(judge),
+            "TF-IDF": spearmanr(rival.predict(self.test.records), self.panel).statistic,
+            "one more person": spearmanr(person, others).statistic,
+            "well rated above swapped": float(np.mean(own[self.good] > taken)),
+            "400 chosen": self._skill(self._choosing(pool, order[:_WAVE], 400, seed)),
+            "400 at random": self._skill(self._judge(pool, order[:400], seed)),
+            "600 at random": self._skill(self._judge(pool, order[:600], seed)),
+        }
+
+    def _judge(self, pool: Examples, rows: np.ndarray, seed: int) -> Judge:
+        return fit_judge(pool.take(rows), self.readings[0].take(rows), seed=seed)
+
+    def _choosing(self, pool: Examples, rows: np.ndarray, votes: int, seed: int) -> Judge:
+        judge = self._judge(pool, rows, seed)
+        while len(rows) < min(votes, len(pool)):
+            left = np.setdiff1d(np.arange(len(pool)), rows)
+            described = judge.describe(pool.take(left), self.readings[0].take(left))
+            rows = np.append(rows, left[most_worth_rating(judge, described, left, _WAVE)])
+            judge = self._judge(pool, rows, seed)
+        return judge
+
+    def _skill(self, judge: Judge) -> float:
+        return spearmanr(judge.worth(judge.describe(self.test, self.readings[1])), self.panel)[0]
 
 
-def run(
-    examples: Examples, seen: Observation, unseen: int, votes: int, seed: int
-) -> dict[str, float]:
-    """The first `unseen` examples are the test. The judge is fitted as `bpg judge` fits it."""
-    chance, test = np.random.default_rng(seed), examples.take(range(unseen))
-    rows = np.sort(unseen + chance.permutation(len(examples) - unseen)[:votes])
-    rated = examples.take(rows)
-    rated = dataclasses.replace(rated, records=[one_vote(r, chance) for r in rated.records])
-    observed = [seen.logprobs[row] for row in rows], seen.states[rows]
-    judge = fit_judge(rated, *observed, JudgeRecipe(), centre_raters=True, seed=seed)
-    replies = describe(test, seen.logprobs[:unseen], seen.states[:unseen], judge.rarity)
-    panel = np.array([np.mean(record.ratings) for record in test.records])
-    sizes = np.array([len(record.ratings) for record in test.records])
-    person = np.array([one_vote(record, chance).ratings[0] for record in test.records])
-    others = (panel * sizes - person) / (sizes - 1)
-    return {
-        "judge": spearmanr(judge.predict(replies).value, panel).statistic,
-        "one more person": spearmanr(person, others).statistic,
-        "held-out z": judge.summary.z,
-    }
+def _one_vote(record: Record, chance: np.random.Generator) -> Record:
+    return dataclasses.replace(
+        record, feedback=(record.feedback[chance.integers(len(record.feedback))],)
+    )
+
+
+def _swapped(records: Sequence[Record], rows: np.ndarray) -> list[Record]:
+    """Each of these rows' prompts, with a reply from another conversation."""
+    chance, found = np.random.default_rng(0), []
+    for own in (records[row] for row in rows):
+        other = own
+        while other.conversation == own.conversation:
+            other = records[chance.integers(len(records))]
+        found.append(Record(prompt=own.prompt, completion=other.completion))
+    return found
 
 
 def main(_: Sequence[str]) -> None:
@@ -64,14 +105,15 @@ def main(_: Sequence[str]) -> None:
     records = [r for r in read_rated(given.data) if any(m.role == "user" for m in r.prompt)]
     names = sorted({f"{record.conversation}" for record in records})
     names = [names[i] for i in np.random.default_rng(0).permutation(len(names))]
-    test = set(names[:200][: given.unseen] if given.split == "test" else names[200:300])
-    known = set(names[300:][-given.conversations :])
-    parts = [[r for r in records if r.conversation in part] for part in (test, known)]
-    unseen, pool = (usable_examples(model, part) for part in parts)
-    seen = observe_examples(model, examples := unseen + pool)
-    runs = [run(examples, seen, len(unseen), given.votes, seed) for seed in range(given.seeds)]
-    results = {"unseen replies": len(unseen), "replies to draw from": len(pool), "runs": runs}
-    files.write_json(pathlib.Path(given.out) / f"{given.split}.json", results)
+    known, test = set(names[200:][-given.conversations :]), set(names[: given.unseen])
+    study = Study(model, *([r for r in records if r.conversation in x] for x in (known, test)))
+    results = {
+        "votes": len(study.known),
+        "unseen replies": len(study.test),
+        "well rated": len(study.good),
+        "runs": [study.run(seed) for seed in range(given.seeds)],
+    }
+    files.write_json(pathlib.Path(given.out) / "results.json", results)
     print(json.dumps(results, indent=2))
 
 
@@ -79,9 +121,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("data", None, "Chat replies with many votes each.", required=True)
     flags.DEFINE_string("out", None, "The folder for the results.", required=True)
     flags.DEFINE_string("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "A hub name or folder.")
-    flags.DEFINE_enum("split", "test", ["validation", "test"], "The conversations to report on.")
-    flags.DEFINE_integer("unseen", 100, "Test conversations.", lower_bound=1, upper_bound=200)
-    flags.DEFINE_integer("conversations", 160, "To draw the rated replies from.", lower_bound=2)
-    flags.DEFINE_integer("votes", 1200, "Rated replies, with one vote each.", lower_bound=2)
+    flags.DEFINE_integer("unseen", 50, "Test conversations.", lower_bound=2, upper_bound=200)
+    flags.DEFINE_integer("conversations", 90, "To learn from, one vote a reply.", lower_bound=20)
     flags.DEFINE_integer("seeds", 3, "Draws of the replies and their votes.", lower_bound=1)
     app.run(main)

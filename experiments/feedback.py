@@ -21,11 +21,10 @@ from bpg_jax import files
 from bpg_jax.cli.process import reuse_freed_memory
 from bpg_jax.data import simulated
 from bpg_jax.data.reading import read_feedback
-from bpg_jax.inference.features import observe_examples
+from bpg_jax.data.records import rated as ratings
+from bpg_jax.inference.readings import read
 from bpg_jax.jobs.inputs import usable_examples
-from bpg_jax.judging.description import describe
 from bpg_jax.judging.fitting import fit_judge
-from bpg_jax.judging.recipe import JudgeRecipe
 from bpg_jax.models.folder import load_model
 
 _SMALL = {"hidden_size": 64, "embed_size": 64, "batch_size": 32}
@@ -41,24 +40,18 @@ def whole_conversations(path: str, out: pathlib.Path, seeds: int) -> list[dict[s
     bpg_jax.pretrain(rows[1000:], out / "reader", steps=600, **_SMALL)  # type: ignore[arg-type]
     model = load_model(out / "reader")
     examples = usable_examples(model, read_feedback(rows))
-    seen = observe_examples(model, examples)
+    seen = read(model, examples)
     chats = np.array([int(f"{record.conversation}") for record in examples.records])
     is_last, test = np.r_[chats[1:] != chats[:-1], True], np.flatnonzero(chats < 1000)
-    actual = np.array([examples.records[i].ratings[0] for i in test[is_last[test]]])
-
-    def part(members: np.ndarray) -> tuple[Any, ...]:
-        return examples.take(members), [seen.logprobs[i] for i in members], seen.states[members]
+    actual = np.array([examples.records[i].conversation_rating for i in test[is_last[test]]])
 
     def by_turn(members: np.ndarray, seed: int, *, shared: bool) -> np.ndarray:
-        rated, *observed = part(members)
+        rated = examples.take(members)
         if not shared:
-            rated = dataclasses.replace(
-                rated, records=[dataclasses.replace(x, groups=()) for x in rated.records]
-            )
-        judge = fit_judge(
-            rated, observed[0], observed[1], JudgeRecipe(), centre_raters=True, seed=seed
-        )
-        return judge.predict(describe(*part(test), rarity=judge.rarity)).value  # type: ignore[misc]
+            own = [dataclasses.replace(x, feedback=ratings(x.feedback[0].value)) for x in rated.records]
+            rated = dataclasses.replace(rated, records=own)
+        judge = fit_judge(rated, seen.take(members), seed=seed)
+        return judge.predict(judge.describe(examples.take(test), seen.take(test))).value
 
     def fit(predicted: np.ndarray, weights: np.ndarray) -> float:
         means = np.bincount(chats[test], predicted * weights) / np.bincount(chats[test], weights)

@@ -1,6 +1,7 @@
 """What the judge sees of a reply: its tokens, a few measurements and the model's frozen states."""
 
 import dataclasses
+import functools
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.records import Record
 from bpg_jax.inference.readings import Readings
-from bpg_jax.judging.measurements import measure, pairs_of, word_rarity
+from bpg_jax.judging.measurements import MEASUREMENTS, measure, pairs_of, steps, word_rarity, word_slots
 
 _COLUMNS = 2**20  # What a bag holds is hashed into this many.
+_STEPS, _SAMPLE = 12, 4096  # In each measurement's curve, and the replies that place them.
 _CSR = ("data", "indices", "indptr")
 
 
@@ -52,24 +53,59 @@ class Description:
 
 @dataclasses.dataclass(frozen=True)
 class Describer:
-    rarity: np.ndarray  # Of each word slot, among the rated replies.
+    """What it knows of words and measurements comes from the rated replies."""
+
+    rarity: np.ndarray  # Of each word slot.
+    quantiles: np.ndarray  # [MEASUREMENTS, _STEPS + 1]
 
     @classmethod
-    def of(cls, rated: Sequence[Record]) -> "Describer":
-        return cls(word_rarity(rated))
+    def of(cls, rated: Examples, readings: Readings) -> "Describer":
+        rarity, rows = word_rarity(rated.records), range(0, len(rated), 1 + len(rated) // _SAMPLE)
+        measurements = measure(rated.take(rows), readings.take(rows).logprobs, rarity)
+        return cls(rarity, np.quantile(measurements, np.linspace(0, 1, _STEPS + 1), axis=0).T)
 
     def __call__(self, examples: Examples, readings: Readings) -> Description:
-        states = readings.states
+        measurements = measure(examples, readings.logprobs, self.rarity)
+        columns = zip(MEASUREMENTS, measurements.T, self.quantiles, strict=True)
+        curves = {f"steps of {name}": steps(values, knots) for name, values, knots in columns}
+        slots, states = functools.lru_cache(4096)(word_slots), readings.states
+        said = [slots(record.reply.text) for record in examples.records]
+        asked = [
+            np.concatenate([slots(""), *(slots(message.content) for message in record.prompt)])
+            for record in examples.records
+        ]
         return Description(
             {
                 "tokens": counts(examples.replies).sqrt(),
                 "pairs": counts([pairs_of(ids) for ids in examples.replies]).sqrt(),
                 "prompt": identities(examples.prompts),
-                "measurements": measure(examples, readings.logprobs, self.rarity),
+                "taken from": self._settings(asked, said),
+                "put in": self._settings(said, asked),
+                "measurements": measurements,
+                "steps": np.hstack(list(curves.values())),
+                **curves,
                 "prompt_state": states[:, 0],
-                "reply_states": states[:, 1:].reshape(len(states), -1),
+                "reply_states": states[:, 1:3].reshape(len(states), -1),
+                "reply_peaks": states[:, 3],
             }
         )
+
+    def _settings(self, texts: list[np.ndarray], others: list[np.ndarray]) -> sparse.csr_array:
+        """The words just before and just after those that each text shares with its other.
+
+        So a judge can learn that a reply should take up the word after "my", and where to put it,
+        whatever that word is. A neighbour counts by the rarity of the word that was shared.
+        """
+        columns, values = [], []
+        for text, other in zip(texts, others, strict=True):
+            shared = np.flatnonzero(np.isin(text, other))
+            shared = shared[np.argsort(-self.rarity[text[shared]], kind="stable")]
+            padded = np.pad(text + 1, 1)
+            sides = np.column_stack([2 * padded[shared], 2 * padded[shared + 2] + 1])
+            found, firsts = np.unique(sides.ravel(), return_index=True)
+            columns.append(found)
+            values.append(self.rarity[text[shared[firsts // 2]]])
+        return _bags(columns, np.concatenate(values))
 
 
 def identities(sequences: Sequence[np.ndarray]) -> sparse.csr_array:
@@ -78,19 +114,11 @@ def identities(sequences: Sequence[np.ndarray]) -> sparse.csr_array:
 
 
 def counts(rows: Sequence[np.ndarray]) -> sparse.csr_array:
+    return _bags(rows, np.ones(sum(map(len, rows)), np.float32))
+
+
+def _bags(rows: Sequence[np.ndarray], values: np.ndarray) -> sparse.csr_array:
     columns, ends = np.concatenate(rows) % _COLUMNS, np.cumsum([0, *map(len, rows)])
-    bags = sparse.csr_array(
-        (np.ones(len(columns), np.float32), columns, ends), (len(rows), _COLUMNS)
-    )
+    bags = sparse.csr_array((values, columns, ends), (len(rows), _COLUMNS))
     bags.sum_duplicates()
     return bags
-
-
-def describe(examples: Any, logprobs: Any, states: Any, rarity: Any) -> Any:  # TEMPORARY
-    return Describer(rarity)(examples, Readings(logprobs, states))
-
-
-def word_slots(text: str) -> frozenset[int]:  # TEMPORARY
-    from bpg_jax.judging import measurements
-
-    return frozenset(measurements.word_slots(text).tolist())

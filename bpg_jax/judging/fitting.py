@@ -41,7 +41,7 @@ def refuse_too_few(records: Sequence[Record], criteria: Mapping[str, float] | No
 def fit_judge(
     rated: Examples,
     readings: Readings,
-    *former: object,
+    *,
     criteria: Mapping[str, float] | None = None,
     centre_raters: bool = True,
     weigh_raters: bool = True,
@@ -49,11 +49,10 @@ def fit_judge(
     recipe: JudgeRecipe = JudgeRecipe(),
 ) -> Judge:
     """`readings` are the starting model's. `criteria` has the weight of each that counts."""
-    readings = Readings(readings, former[0]) if former else readings  # TEMPORARY
     records, chance = rated.records, np.random.default_rng(seed)
     table, conversations = table_of(records), conversation_ids(records)
     reliability = rater_weights(records, table) if weigh_raters else np.ones(len(table))
-    describer = Describer.of(records)
+    describer = Describer.of(rated, readings)
     described = describer(rated, readings)
     sample = described.take(np.sort(chance.permutation(len(rated))[: recipe.anchors]))
     scaling, places = Scaling.of(sample), chance.permutation(conversations.max() + 1)[conversations]

@@ -31,7 +31,7 @@ def judge_of(stored: dict[str, Any], parts: dict[str, Any]) -> Judge:
     weights = dict(zip(_KERNELS, parts["weights"].tolist(), strict=True))
     summary = JudgeSummary(**stored["summary"])
     return Judge(
-        describer=_Describer(parts["rarity"]),
+        describer=_Describer(parts["rarity"], quantiles=np.empty(0)),
         scaling=Scaling(**parts["scaling"]),
         anchors=Description.from_arrays(parts["anchors"]),
         functions=[(1.0, Function(weights, Posterior(**parts["fitted"])))],

@@ -39,13 +39,6 @@ class Judge:
     scale: RatingScale
     summary: JudgeSummary
 
-    @property
-    def rarity(self) -> np.ndarray:  # TEMPORARY
-        return self.describer.rarity
-
-    def ratings(self, replies: Description) -> np.ndarray:  # TEMPORARY
-        return self.predict(replies).value
-
     def describe(self, examples: Examples, readings: Readings) -> Description:
         """`readings` must come from the model that the judge was fitted through."""
         return self.describer(examples, readings)

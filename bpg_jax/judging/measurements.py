@@ -5,17 +5,21 @@ import zlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 
 from bpg_jax.data.examples import Examples
-from bpg_jax.data.records import Record
+from bpg_jax.data.records import Message, Record
 from bpg_jax.data.words import words
 
 WORD_SLOTS = 2**16
+_OPENING = 3  # Tokens. They show most about whether a reply follows from its prompt.
+_SENTENCE_END, _MARK = regex.compile(r"\p{Sentence_Terminal}+|\n+"), regex.compile(r"[^\w ]")
 
 MEASUREMENTS = (
-    *("length", "log length", "total log-prob", "mean log-prob", "finished"),
-    *("repeated tokens", "repeated pairs", "covers the turn", "drawn from the turn"),
-    *("covers the prompt", "drawn from the prompt", "log prompt length"),
+    *("length", "finished", "sentences", "marks", "repeated tokens", "repeated pairs"),
+    *("total log-prob", "mean log-prob", "opening log-prob", "least log-prob"),
+    *("covers the turn", "drawn from the turn", "covers the prompt", "drawn from the prompt"),
+    *("copied pairs", "said before", "log prompt length"),
 )
 
 
@@ -23,24 +27,41 @@ def measure(examples: Examples, logprobs: Sequence[np.ndarray], rarity: np.ndarr
     """[replies, MEASUREMENTS]"""
     slots = functools.lru_cache(4096)(word_slots)  # A turn recurs in each later prompt.
 
-    def overlap(reply: np.ndarray, source: np.ndarray) -> Iterable[float]:
-        """The words in common, by their rarity, as a share of each side's."""
-        shared = rarity[np.intersect1d(reply, source)].sum()
-        return (shared / (rarity[np.unique(side)].sum() or 1) for side in (source, reply))
+    def joined(messages: Iterable[Message]) -> np.ndarray:
+        return np.concatenate([slots(""), *(slots(message.content) for message in messages)])
+
+    def share(part: np.ndarray, source: np.ndarray) -> float:
+        """How much of `part` is in `source`. Each word counts once, by its rarity."""
+        return rarity[np.intersect1d(part, source)].sum() / (rarity[np.unique(part)].sum() or 1)
 
     rows = zip(examples.records, examples.prompts, examples.replies, logprobs, strict=True)
     found = []
     for record, prompt, ids, scores in rows:
-        said, turn = slots(record.reply.text), slots(record.last_turn)
-        asked = np.concatenate([turn, *(slots(message.content) for message in record.prompt)])
+        text = record.reply.text
+        said, turn, asked = slots(text), slots(record.last_turn), joined(record.prompt)
+        earlier = joined(message for message in record.prompt if message.role == "assistant")
+        copied = np.isin(pairs_of(said)[1:], pairs_of(asked)).sum() / max(len(said) - 1, 1)
+        sentences, marks = (len(pattern.findall(text)) for pattern in (_SENTENCE_END, _MARK))
         found.append(
             (
-                *(len(ids), np.log(len(ids)), scores.sum(), scores.mean(), record.finished),
+                *(len(ids), record.finished, sentences, marks),
                 *(repeated(ids), repeated(pairs_of(ids))),
-                *(*overlap(said, turn), *overlap(said, asked), np.log(len(prompt))),
+                *(scores.sum(), scores.mean(), scores[:_OPENING].mean(), scores.min()),
+                *(share(turn, said), share(said, turn), share(asked, said), share(said, asked)),
+                *(copied, share(said, earlier), np.log(len(prompt))),
             )
         )
     return np.array(found, np.float32)
+
+
+def steps(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """[n, Q]: how far each value has risen, from 0 to 1, between each two of Q + 1 quantiles.
+
+    A weighted sum of these is any curve with corners at the quantiles. So a judge can learn a
+    limit, or that enough is enough, where a straight line would go on paying for more.
+    """
+    places = np.interp(values, quantiles, np.arange(len(quantiles)))
+    return (places[:, None] - np.arange(len(quantiles) - 1)).clip(0, 1).astype(np.float32)
 
 
 def word_slots(text: str) -> np.ndarray:
