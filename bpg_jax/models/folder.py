@@ -16,12 +16,10 @@ from bpg_jax.models.lineage import copy_papers, lineage_of
 from bpg_jax.models.lstm import LstmPolicy
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Base, Model
-from bpg_jax.models.seen import seen_prompts as seen_prompts
-from bpg_jax.models.seen import write_seen
+from bpg_jax.models.seen import seen_prompts, write_seen
 from bpg_jax.models.sources import FORMAT_VERSION, WHEREABOUTS, Source, checksum_of, fingerprint
 from bpg_jax.models.transformer.adapters import adapters_of
 from bpg_jax.models.transformer.loading import SETTINGS, open_transformer
-from bpg_jax.models.transformer.policy import TransformerPolicy
 from bpg_jax.runtime import checkpoints, devices
 
 
@@ -84,17 +82,6 @@ def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Mod
         if [x.shape for x in jax.tree.leaves(wanted)] != [x.shape for x in jax.tree.leaves(params)]:
             raise UserError(f"{folder}/model.json is damaged: the weights differ. Restore it.")
     return Model(policy, devices.replicate(params), tokenizer, stored["name"])
-
-
-def with_first_limits(model: Model) -> Model:
-    """A Hugging Face model, reading prompts as in the runs whose run.json states no limits."""
-    policy, tokenizer = model.policy, copy.copy(model.tokenizer)
-    if not isinstance(policy, TransformerPolicy) or not isinstance(tokenizer, ChatTokenizer):
-        return model
-    tokenizer.keeps_openings = False
-    prompt, reply = min(policy.max_prompt_tokens, 1024), min(policy.max_reply_tokens, 512)
-    policy = dataclasses.replace(policy, max_prompt_tokens=prompt, max_reply_tokens=reply)
-    return dataclasses.replace(model, policy=policy, tokenizer=tokenizer)
 
 
 def load_vocabulary(name: files.PathLike) -> Vocabulary:

@@ -9,6 +9,7 @@ from typing import Any
 from bpg_jax import files
 from bpg_jax.models.huggingface.hub import CARD, PAPERS
 from bpg_jax.models.sources import Source
+from bpg_jax.runtime.run_folder import stored_run
 
 _LICENCE = re.compile(r"^license:[ \t]*[\"']?([\w.+-]+)", re.MULTILINE)
 
@@ -44,8 +45,8 @@ def _root(source: Source) -> dict[str, str | None]:
 
 
 def _own_run(folder: files.Path) -> list[dict[str, Any]]:
-    run = files.read_json(folder / "run.json") if (folder / "run.json").exists() else None
-    if not isinstance(run, dict) or not isinstance(result := run.get("result"), dict):
+    run = stored_run(folder) or {}
+    if not (result := run.get("result")):
         return []
     is_rated = run.get("command") != "pretrain"
     judge = result.get("judge") or {}

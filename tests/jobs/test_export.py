@@ -6,7 +6,7 @@ import pytest
 
 import bpg_jax
 from bpg_jax.data.records import Origin, Record
-from bpg_jax.files import as_path
+from bpg_jax.files import as_path, checksum, write_json
 from bpg_jax.inference.scoring import encode_for, score_examples
 from bpg_jax.models.folder import load_model, save_model
 from bpg_jax.models.huggingface import weights
@@ -112,7 +112,9 @@ def test_a_readme_of_one_s_own_is_not_taken_for_a_card(model, tmp_path):
 
 @pytest.mark.parametrize("name", ["whole", "adapter", "trained"])
 def test_what_is_shared_holds_no_text_and_no_path(name, trained):
-    shared = [x for x in (trained / name).rglob("*") if x.is_file() and x.parent.name != "private"]
+    shared = [
+        x for x in (trained / name).rglob("*") if x.is_file() and "private" not in x.parts[-2:]
+    ]
     assert len(shared) > 8
     secrets = [
         secret.encode(encoding)
@@ -201,8 +203,8 @@ def test_it_says_when_nothing_was_changed(trained, tmp_path):
     save_model(load_model(home), as_path(tmp_path / "second"), parent=home)
     for folder in ("first", "second"):
         run = json.loads((home / "run.json").read_text())
-        run["result"]["improved"] = False
-        (tmp_path / folder / "run.json").write_text(json.dumps(run))
+        run["result"]["improved"], _ = False, run.pop("checksum")
+        write_json(tmp_path / folder / "run.json", run | {"checksum": checksum(run)})
     assert "unchanged" in str(bpg_jax.export(home, tmp_path / "b"))
     assert not bpg_jax.export(tmp_path / "second", tmp_path / "c").unchanged  # Its parent was.
 

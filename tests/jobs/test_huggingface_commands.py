@@ -33,7 +33,7 @@ def test_a_hugging_face_model_goes_through_every_command(bpg, tmp_path, monkeypa
 
     monkeypatch.chdir(tmp_path)
     write_model(tmp_path / "base", **SHORT)
-    talk = [{"prompt": f"Day {i}?", "completion": text} for i in range(40, 60) for text in "abb"]
+    talk = [{"prompt": f"Day {i}?", "completion": text} for i in range(40, 80) for text in "abb"]
     write_lines(tmp_path / "talk.jsonl", talk)
     top = "--trainable_layers=1"
     run(
@@ -44,12 +44,12 @@ def test_a_hugging_face_model_goes_through_every_command(bpg, tmp_path, monkeypa
     run("sample --model=tuned --data=talk.jsonl --out=log.jsonl --num_samples=2")
     log = read_lines(tmp_path / "log.jsonl")
     log = [row | {"rating": int(row["completion"] == "a")} for row in log]
-    write_lines(tmp_path / "seen.jsonl", log[:60])
-    write_lines(tmp_path / "unseen.jsonl", log[60:])
+    write_lines(tmp_path / "seen.jsonl", log[:120])
+    write_lines(tmp_path / "unseen.jsonl", log[120:])
     run("score --model=tuned --data=seen.jsonl --out=scored.jsonl")
-    for drawn, scored in zip(log[:60], read_lines(tmp_path / "scored.jsonl"), strict=True):
+    for drawn, scored in zip(log[:120], read_lines(tmp_path / "scored.jsonl"), strict=True):
         np.testing.assert_allclose(scored["logprobs"], drawn["logprobs"], atol=1e-4)
-    assert json.loads(run("check --model=tuned --data=seen.jsonl --json"))["replies"] == 60
+    assert json.loads(run("check --model=tuned --data=seen.jsonl --json"))["replies"] == 120
 
     run(f"train --model=tuned --data=seen.jsonl --out=rounded --dtype=bfloat16 --folds=1 {top}")
     assert changed("tuned", "rounded") == {"layers_1", "norm", "log_scale"}

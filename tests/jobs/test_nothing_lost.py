@@ -59,8 +59,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     with pytest.raises(KeyboardInterrupt):
         bpg_jax.pretrain(conversations, tmp_path, TINY, run=RunOptions(checkpoint_every=20))
     if damage == "a bit":
-        flip(tmp_path / "checkpoints/3", random.Random(0))
-    for file in (tmp_path / "checkpoints/3").rglob("*") if damage == "every file" else ():
+        flip(tmp_path / "step_checkpoints/3", random.Random(0))
+    for file in (tmp_path / "step_checkpoints/3").rglob("*") if damage == "every file" else ():
         if file.is_file():
             file.write_text("x")
     bpg_jax.pretrain(conversations, tmp_path, TINY)

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 import bpg_jax
+from bpg_jax import files
 from tests.evaluation.logs import HOSTILE
 
 
@@ -44,7 +45,9 @@ def page_of(tmp_path):
 def edit(folder, name, change):
     [path] = folder.rglob(name)
     stored = json.loads(path.read_text())
+    is_sealed = stored.pop("checksum", None)
     change(stored)
+    stored |= {"checksum": files.checksum(stored)} if is_sealed else {}
     path.write_text(json.dumps(stored))
 
 

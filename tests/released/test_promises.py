@@ -126,18 +126,17 @@ def test_a_finished_run_returns_its_result_and_gets_a_report(data, given, stored
 )
 def test_an_unfinished_train_goes_on(data, out, given, stored, caplog):
     assert bpg_jax.train("pretrained", data, out, **given).improved
-    assert "earlier release" in caplog.text or "Resuming" in caplog.text
+    assert "earlier release" in caplog.text
     drawn = bpg_jax.sample(out, "few.jsonl", temperature=0).records
     assert all(row["completion"].startswith("here") for row in drawn)
 
 
 @each_release
-def test_an_unfinished_pretrain_ends_as_the_release_would_have(stored, caplog):
-    bpg_jax.pretrain("talk.jsonl", "pretraining", PRETRAIN)
-    assert "Resuming from update 50" in caplog.text
-    resumed = weights("pretraining")
-    for name, array in weights("pretrained").items():
-        np.testing.assert_allclose(resumed[name], array, atol=2e-4, err_msg=name)
+def test_an_unfinished_pretrain_goes_on(stored, caplog):
+    then = json.loads((stored / "pretrained/run.json").read_text())["result"]
+    result = bpg_jax.pretrain("talk.jsonl", "pretraining", PRETRAIN)
+    assert "earlier release" in caplog.text
+    assert result.held_out_perplexity < 1.05 * then["held_out_perplexity"]
 
 
 @each_release

@@ -72,7 +72,6 @@ class ChatTokenizer(Tokenizer):
         self.end_ids = self._end_ids(after, stops)
         ends = [self._swap(self._backend.id_to_token(i) or "\0") for i in self.end_ids]
         self._form = ReplyForm(self._render, self._swap, ends, thinks=self._template.thinks)
-        self.keeps_openings = True  # Of a message that is cut. Otherwise only its end is kept.
 
     @classmethod
     def load(cls, folder: Path) -> "ChatTokenizer":
@@ -239,7 +238,7 @@ class ChatTokenizer(Tokenizer):
         text = message.content
         if size is None or len(text) <= size:
             return message
-        head = size // 2 if self.keeps_openings else size * (message.role == "system")
+        head = size // 2
         return message._replace(content=text[:head] + text[len(text) - size + head :])
 
 

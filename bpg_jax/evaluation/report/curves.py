@@ -29,9 +29,9 @@ class Drawn(NamedTuple):
     svg: str
 
 
-_FORECAST = "The judge's forecast for the likeliest replies. The band is ±2 standard errors."
+_FORECAST = "A forecast for the likeliest replies. The band is ±2 standard errors."
 _DISTANCE = "KL divergence in nats. Distance that buys no reward is a reason to stop."
-# Those with `judge_` or `held_out_gain` are for the folders of earlier releases.
+# Those with `judge_` are for the folders of earlier releases.
 CHARTS = (
     Chart("Expected gain", _FORECAST, {"gain": "gain"}, error="gain_error", level=0),
     Chart("Expected gain", _FORECAST, {"judge_gain": "gain"}, error="judge_error", level=0),

@@ -19,9 +19,6 @@ def headline(run: Run | None, trial: Trial | None, evaluation: Any, faults: list
     """`evaluation` is the result of `evaluate`, and `faults` are sentences on the new replies."""
     if trial:
         found = _of_trial(trial)
-        if run and not trial.is_own:
-            doubt = f"The files do not show that the candidate is {run.name}."
-            found = found._replace(advice=f"{found.advice} {doubt}")
     elif evaluation and evaluation.verdict != "inconclusive":
         sentence = f"Logged ratings suggest that the new bot is {evaluation.verdict} than the old."
         advice = _TEST_IT if evaluation.verdict == "better" else "Do not release it."
@@ -33,14 +30,17 @@ def headline(run: Run | None, trial: Trial | None, evaluation: Any, faults: list
         )
     elif run and run.is_unchanged:
         found = Headline(
-            "The ratings taught the bot nothing that held up, so it is unchanged.",
+            "Training taught the bot nothing that held up, so it is unchanged.",
             "More ratings, or more varied replies to rate, may help.",
         )
     else:
         sentence = "The bot has changed, and no blind test has yet shown whether it is better."
         found = Headline(sentence, _TEST_IT)
-    if faults and found.tone != "worse":
-        return Headline(found.sentence, "Its replies have faults, below: read some first.")
+    if faults and found.tone == "better":
+        found = Headline(found.sentence, "But its replies have faults, below: read some first.")
+    if run and trial and not trial.is_own:
+        doubt = f"The files do not show that the candidate is {run.name}."
+        found = found._replace(advice=f"{found.advice} {doubt}")
     return found
 
 

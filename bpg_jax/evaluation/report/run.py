@@ -6,6 +6,7 @@ from typing import Any
 from bpg_jax import files
 from bpg_jax.data.containers.text import parse_json
 from bpg_jax.errors import UserError
+from bpg_jax.runtime.run_folder import stored_run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,24 +14,23 @@ class Run:
     name: str  # The folder's.
     stored: dict[str, Any]  # Its run.json.
     metrics: list[dict[str, float]]
-    # These hold text or paths, so a folder that was shared has none.
+    # These hold text, so a folder that was shared has none.
     review: dict[str, Any] | None
     judge: dict[str, Any] | None
-    inputs: dict[str, Any]
 
     @classmethod
     def read(cls, model: files.PathLike) -> "Run":
         folder = files.as_path(model)
-        if not (folder / "run.json").exists():
+        if (stored := stored_run(folder)) is None:
             raise UserError(
                 f"{model} holds no run: it has no run.json. Give --model the --out of `bpg train` "
                 "or `bpg pretrain`, or leave it out to compare any two bots."
             )
-        stored, history = files.read_json(folder / "run.json"), folder / "metrics.jsonl"
-        if isinstance(stored, dict) and "result" not in stored:
+        if "result" not in stored:
             raise UserError(
                 f"The run in {model} has not finished. Run its command again to resume it."
             )
+        history = folder / "metrics.jsonl"
         lines = (
             history.read_bytes().decode(errors="replace").splitlines() if history.exists() else []
         )
@@ -41,7 +41,6 @@ class Run:
             metrics=[parse_json(line, str(history)) for line in lines if line.strip()],
             review=_first(private / "review.json", folder / "review.json"),
             judge=_first(private / "judge.json") or stored["result"].get("judge"),
-            inputs=_first(private / "inputs.json") or {"data": stored["data"].get("path")},
         )
 
     @property
@@ -63,11 +62,16 @@ class Run:
     @property
     def kept(self) -> int | None:
         """The `clock` at which the weights were taken."""
-        return self.result.get("selected_epoch" if self.clock == "epoch" else "step")
+        if self.is_pretraining:
+            return self.result["step"]
+        if self.clock == "epoch":
+            return self.result["selected_epoch"]
+        checks = [row["step"] for row in self.metrics if row.get("kept")]
+        return max(checks, default=None)
 
     @property
     def forecast(self) -> tuple[float, float] | None:
-        """The gain that the judge expects, and its standard error."""
+        """The gain that the judge or reward function expects, and its standard error."""
         part = self.result.get("rehearsal") or {}
         gain, error = part.get("expected_gain"), part.get("expected_error")
         return None if gain is None or error is None else (gain, error)
