@@ -114,9 +114,10 @@ def rate(
         )
 
     parts = {path: sources[name] for name, path in part_paths(out, sources).items()}
-    outputs = {out: [record for records in sources.values() for record in records], **parts}
+    everything = [record for records in sources.values() for record in records]
+    outputs = {str(out): everything, **parts}
     target, unreadable = files.as_path(out), 0
-    if any(record.feedback for record in outputs[out]):
+    if any(record.feedback for record in everything):
         log.info(f"Some replies already have ratings. {out} will hold only the new ones.")
 
     def claim(may_replace: bool) -> None:
@@ -142,7 +143,7 @@ def rate(
             files.as_path(path).unlink(missing_ok=True)
         earlier, terms = saved(target, items, terms)
         remedy = f"Restore {out}, or move that file away."
-        refuse_losing(parts, _rows(outputs[out], earlier, terms), out, remedy)
+        refuse_losing(parts, _rows(everything, earlier, terms), out, remedy)
         interview(items, earlier, target, terms, rater)
         answers, _ = saved(target, items, terms)
         _write(parts, answers, terms)
@@ -185,7 +186,7 @@ def _rows(records: list[Record], answers: Answers, terms: Terms) -> list[dict[st
     return [rated_row(r, answers[key], terms) for r in records if (key := item_key(r)) in answers]
 
 
-def _write(outputs: dict[Any, list[Record]], answers: Answers, terms: Terms) -> None:
+def _write(outputs: dict[str, list[Record]], answers: Answers, terms: Terms) -> None:
     """A file none of whose replies was rated is not left with another run's ratings."""
     for path, records in outputs.items():
         if rows := _rows(records, answers, terms):

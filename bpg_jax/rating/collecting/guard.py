@@ -49,9 +49,8 @@ class Guard:
         host = headers.get("host", "")
         # A proxy may or may not pass on the name that it was asked for.
         sites = [f"http://{host}", f"https://{host}", self._public.geturl()]
-        if "origin" in headers and _origin(headers["origin"]) not in filter(
-            None, map(_origin, sites)
-        ):
+        own = {_origin(site) for site in sites} - {None}
+        if "origin" in headers and _origin(headers["origin"]) not in own:
             return f"This request came from another site. {_ADVICE}"
         with contextlib.suppress(ValueError):
             name = urllib.parse.urlsplit(f"//{host}").hostname or ""
