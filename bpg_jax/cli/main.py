@@ -24,6 +24,7 @@ from bpg_jax.errors import UserError
 from bpg_jax.terminal import printable
 
 COMMANDS = {
+    "example": "Write small simulated files to try the other commands on.",
     "demo": "Run the whole job on a small simulated world.",
     "pretrain": "Train a model on unrated conversations.",
     "sample": "Write a model's replies to prompts, with their log-probabilities.",
