@@ -48,7 +48,9 @@ def whole_conversations(path: str, out: pathlib.Path, seeds: int) -> list[dict[s
     def by_turn(members: np.ndarray, seed: int, *, shared: bool) -> np.ndarray:
         rated = examples.take(members)
         if not shared:
-            own = [dataclasses.replace(x, feedback=ratings(x.feedback[0].value)) for x in rated.records]
+            own = [
+                dataclasses.replace(x, feedback=ratings(x.feedback[0].value)) for x in rated.records
+            ]
             rated = dataclasses.replace(rated, records=own)
         judge = fit_judge(rated, seen.take(members), seed=seed)
         return judge.predict(judge.describe(examples.take(test), seen.take(test))).value

@@ -11,7 +11,14 @@ from scipy import sparse
 
 from bpg_jax.data.examples import Examples
 from bpg_jax.inference.readings import Readings
-from bpg_jax.judging.measurements import MEASUREMENTS, measure, pairs_of, steps, word_rarity, word_slots
+from bpg_jax.judging.measurements import (
+    MEASUREMENTS,
+    measure,
+    pairs_of,
+    steps,
+    word_rarity,
+    word_slots,
+)
 
 _COLUMNS = 2**20  # What a bag holds is hashed into this many.
 _STEPS, _SAMPLE = 12, 4096  # In each measurement's curve, and the replies that place them.
@@ -79,6 +86,8 @@ class Describer:
                 "tokens": counts(examples.replies).sqrt(),
                 "pairs": counts([pairs_of(ids) for ids in examples.replies]).sqrt(),
                 "prompt": identities(examples.prompts),
+                "words": word_bags(said, self.rarity),
+                "turn": word_bags([slots(x.last_turn) for x in examples.records], self.rarity),
                 "taken from": self._settings(asked, said),
                 "put in": self._settings(said, asked),
                 "measurements": measurements,
@@ -106,6 +115,13 @@ class Describer:
             columns.append(found)
             values.append(self.rarity[text[shared[firsts // 2]]])
         return _bags(columns, np.concatenate(values))
+
+
+def word_bags(texts: Sequence[np.ndarray], rarity: np.ndarray) -> sparse.csr_array:
+    """The words that each text has, weighted by their rarity, in a row of length 1."""
+    present = [np.unique(slots) for slots in texts]
+    values = [rarity[slots] / (np.linalg.norm(rarity[slots]) or 1) for slots in present]
+    return _bags(present, np.concatenate(values))
 
 
 def identities(sequences: Sequence[np.ndarray]) -> sparse.csr_array:

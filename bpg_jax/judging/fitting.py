@@ -21,7 +21,7 @@ from bpg_jax.judging.recipe import JudgeRecipe
 from bpg_jax.judging.regression import Function, Replies, regress
 from bpg_jax.judging.summary import Tested, summarise
 
-# Ratings of this many conversations could just show a perfect pattern to be more than chance.
+# In as many conversations. Fewer could not show even a strong pattern to be more than chance.
 FEWEST_RATINGS = 15
 
 
@@ -70,12 +70,14 @@ def fit_judge(
             if by_model := observations_of(table, cheap, len(rated), **settings):
                 hinting.append(regress(replies, by_model, np.zeros((len(rated), 0)), recipe))
             rows = people
-        observed = _observed(records, table, reliability * rows, **settings)
+        # Where no rater seems sound, none can be set aside. The held-out test then speaks.
+        trust = reliability * rows if reliability[rows].any() else 1.0 * rows
+        observed = _observed(records, table, trust, **settings)
         hints = np.reshape([hint.held_out for hint in hinting], (-1, len(rated))).T
         fit = regress(replies, observed, hints, recipe)
         borrowed = zip(fit.hint_weights, (hint.function for hint in hinting), strict=True)
         functions.append([(1.0, fit.function), *borrowed])
-        tests.append(Tested(observed, fit.held_out, table.only(reliability * rows > 0)))
+        tests.append(Tested(observed, fit.held_out, table.only(trust > 0)))
         noises.append(fit.noise)
 
     scale, shares = combined_scale([x for x, _ in weighed], [x.observed.scale for x in tests])

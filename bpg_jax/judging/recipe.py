@@ -14,15 +14,21 @@ _KERNELS = {
     "reply_states": 1.5,
     "radial reply_states": 2.2,
     "radial reply_peaks": 0.7,
-    "prompt_state * reply_states": 1,  # What suits one case may not suit another.
+    "prompt_state * reply_states": 1,  # With the next: what suits one case may not suit another.
+    "turn * words": 1.5,
     "prompt": 0.5,  # These two keep an easy prompt from passing for a good reply.
     "prompt_state": 0.3,
     # A curve of its own, where raters may have a limit in mind. Most are idle in any one task.
     **{
-        f"steps of {name}": 0.1
+        f"steps of {name}": 0.25
         for name in (
             *("length", "sentences", "repeated pairs", "mean log-prob", "copied pairs"),
-            *("covers the turn", "drawn from the turn", "covers the prompt", "drawn from the prompt"),
+            *(
+                "covers the turn",
+                "drawn from the turn",
+                "covers the prompt",
+                "drawn from the prompt",
+            ),
         )
     },
 }
@@ -39,7 +45,7 @@ class JudgeRecipe:
     anchors: int = 2048  # Up to this many rated replies, the fit is exact.
     tuning_observations: int = 1200  # On which the kernels' weights and the noise are fitted,
     tuning_replies: int = 4000  # unless they read more replies than this,
-    tuning_steps: int = 10  # in this many steps.
+    tuning_steps: int = 14  # in this many steps.
     jitter: float = 1e-4  # Keeps the anchors' kernel invertible where two of them are alike.
     folds: int = 5
-    evidence: float = 2.5  # Standard errors of held-out skill, below which it is not trusted.
+    evidence: float = 2.0  # Standard errors of held-out skill, below which it is not trusted.

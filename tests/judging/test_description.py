@@ -26,7 +26,12 @@ def test_steps_rise_between_quantiles_and_are_level_past_them():
 
 
 def test_replies_are_alike_if_they_take_up_the_word_in_the_same_place():
-    talk = [("my lamp broke", "a lamp"), ("my 鞋 broke", "a 鞋"), ("my pen broke", "it broke"), ("", "")]
+    talk = [
+        ("my lamp broke", "a lamp"),
+        ("my 鞋 broke", "a 鞋"),
+        ("my pen broke", "it broke"),
+        ("", ""),
+    ]
     records = [Record(prompt=(Message("user", asked),), completion=said) for asked, said in talk]
     examples = Examples(records, [np.arange(3)] * 4, [np.arange(2)] * 4)
     readings = Readings([np.zeros(2)] * 4, np.zeros((4, 4, 2)))
