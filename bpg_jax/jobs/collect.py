@@ -115,7 +115,7 @@ def collect(
                     files.remove(files.as_path(name))
                 site = Site(current, bot, output.verdict)
                 with serving(site, listener, options) as thread, _until_interrupted():
-                    _print_links(site, echo)
+                    print_links(site, echo)
                     _keep_writing(current, output.write, thread.is_alive)
         output.write()
         left = current.waves[0].left
@@ -181,7 +181,7 @@ class _Output:
         return shares, [row for rows in (*shares.values(), chats) for row in rows]
 
 
-def _print_links(site: Site, echo: bool) -> None:
+def print_links(site: Site, echo: bool) -> None:
     lines = [
         f"{name or 'organiser'}: {site.link(name)}" for name in (ORGANISER, *site.round.raters)
     ]

@@ -58,17 +58,27 @@ def rating_of(function: RatingFunction, record: Record, scale: Scale | None = No
 class Asking:
     """A model's answers are kept beside `out`, to resume from, until it has given them all.
 
-    A function's are not: nothing shows whether it has been changed since.
+    A function's are only with `keep`: nothing shows whether it has been changed since.
     """
 
     def __init__(
-        self, function: RatingFunction, records: Sequence[Record], out: files.Path | None
+        self,
+        function: RatingFunction,
+        records: Sequence[Record],
+        out: files.Path | None,
+        *,
+        keep: bool = False,
     ) -> None:
         self._function, self._records, self._out = function, records, out
         self._model = function if isinstance(function, ModelRater) else None
         asked = ((_prompt(record), record.reply.text) for record in records)
-        causes = [self._model.identity, *asked] if self._model else []
-        self._journal = Journal(out if self._model else None, causes)
+        causes = [self._model and self._model.identity, *asked] if self._model or keep else []
+        self._journal = Journal(out if causes else None, causes)
+
+    @property
+    def so_far(self) -> dict[int, float | None]:
+        """The answers by row, those of an unfinished earlier run included."""
+        return self._journal.done
 
     def may_replace(self, paths: Sequence[files.PathLike], rater: str) -> bool:
         """Whether it resumes a run, of which these files are the unfinished output."""

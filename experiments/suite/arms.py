@@ -3,15 +3,17 @@
 import ast
 import math
 import pathlib
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from absl import app, flags, logging
 
 import bpg_jax
 from bpg_jax.cli.process import reuse_freed_memory
 from experiments.suite import desk, notice, shop, taxi
-from experiments.suite.logs import Logs, read_rows
+from experiments.suite.logs import MAX_TOKENS, Logs, read_rows
 from experiments.suite.task import Messages, Task, Turns
 
 GENERATED = {"shop": shop.task, "notice": notice.task, "taxi": taxi.task}
@@ -33,8 +35,10 @@ TRAINED: dict[str, Callable[[Logs, int], pathlib.Path] | None] = {
     "mixed": Logs.mixed,
     "plain_log": Logs.plain,
     "shuffled": Logs.shuffled,
+    "improve": None,
 }
-_HINTED = ("reward_hinted", "mixed", "shuffled")
+_HINTED = ("reward_hinted", "mixed", "shuffled", "improve")
+_RATINGS = 300  # That `improve` may ask for.
 _FINE_TUNING_EPOCHS, _FINE_TUNING_BATCH = 5, 16
 
 
@@ -64,6 +68,11 @@ def train(logs: Logs, arm: str, seed: int, out: pathlib.Path, settings: dict[str
     def reward(prompt: Messages, reply: str) -> float:
         return logs.task.reward(prompt, reply)
 
+    def rater(prompt: Messages, reply: str) -> Any:
+        """One of the task's noisy raters, unnamed. A resumed run meets the same noise."""
+        chance = np.random.default_rng([seed, zlib.crc32(ascii((prompt, reply)).encode())])
+        return logs.task.rate(reward(prompt, reply), chance)["rating"]
+
     log = make(logs, seed) if (make := TRAINED[arm]) else None
     if log and arm == "finetuned":
         steps = math.ceil(_FINE_TUNING_EPOCHS * len(read_rows(log)) / _FINE_TUNING_BATCH)
@@ -71,10 +80,14 @@ def train(logs: Logs, arm: str, seed: int, out: pathlib.Path, settings: dict[str
         print(bpg_jax.pretrain(log, out, model=logs.model, seed=seed, **sizes))
         return
     given: dict[str, Any] = {"prompts": logs.prompts(), "seed": seed}
-    if log is None:
-        given["reward"] = reward
     if arm in _HINTED:
         given |= {"rubric": logs.task.rubric, "examples": logs.examples()}
+    if arm == "improve":
+        given |= {"rater": rater, "ratings": _RATINGS, "test_ratings": 0, "max_tokens": MAX_TOKENS}
+        print(bpg_jax.improve(logs.model, out=out, **given | settings))
+        return
+    if log is None:
+        given["reward"] = reward
     print(bpg_jax.train(logs.model, log, out, **given | settings))
 
 

@@ -1,10 +1,12 @@
 """Messages as a bot's users would see them. Nothing in them can run, fetch or be followed."""
 
+import importlib.resources
 import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jinja2
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
@@ -12,6 +14,7 @@ from markupsafe import Markup, escape
 from bpg_jax.data.records import Message
 from bpg_jax.terminal import printable
 
+PACKAGE = "bpg_jax.rating.collecting"
 _DIRECTION_MARKS = re.compile("([\u202a-\u202e\u2066-\u2069])")
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
 _OWN_DIRECTION = ("p", "h1", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "blockquote", "table")
@@ -21,6 +24,27 @@ class Parts(NamedTuple):
     reasoning: str
     text: str
     calls: list[tuple[str, list[tuple[str, str]]]]  # Each tool's name, and its arguments.
+
+
+def templates() -> jinja2.Environment:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(PACKAGE),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda x: visible(x) if type(x) is str else x,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"markdown": markdown, "parts": parts_of}
+    return pages
+
+
+def saved_page(progress: dict[str, Any]) -> str:
+    """How `improve` stands, as one file that needs no server."""
+    style = importlib.resources.files(PACKAGE).joinpath("static/page.css").read_text("utf-8")
+    page = templates().get_template("saved.html.jinja")
+    return page.render(progress=progress, style=Markup(style))
 
 
 def visible(text: str) -> str:

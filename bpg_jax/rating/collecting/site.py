@@ -6,7 +6,6 @@ import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
-import jinja2
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -27,7 +26,6 @@ from bpg_jax.rating.collecting.wave import Side
 
 MAX_TEXT = 100_000  # Characters.
 _MAX_REQUEST = 13 * MAX_TEXT  # Bytes. In a form, a character takes up to 12.
-_PACKAGE = "bpg_jax.rating.collecting"
 _WINS = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
 
@@ -36,22 +34,14 @@ class Site:
     round: Round
     bot: Bot | None = None
     result: Callable[[], list[str]] = list  # Lines for the organiser, once no question is open.
+    progress: Callable[[], dict[str, Any]] | None = None  # How `improve` stands, in their place.
 
     def __post_init__(self) -> None:
         self._desk, self._scale = Desk(self.round), self.round.terms.scale or Scale()
         self._chats = Chats(self.round, self.bot) if self.bot else None
         # Looked up by hash, so that the time taken says nothing about a secret.
         self._names = {_digest(secret): name for name, secret in self.round.secrets.items()}
-        self._pages = jinja2.Environment(
-            loader=jinja2.PackageLoader(_PACKAGE),
-            autoescape=True,
-            auto_reload=False,
-            undefined=jinja2.StrictUndefined,
-            finalize=lambda x: rendering.visible(x) if type(x) is str else x,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._pages.filters |= {"markdown": rendering.markdown, "parts": rendering.parts_of}
+        self._pages = rendering.templates()
 
     def link(self, name: str) -> str:
         page = "organise" if name == ORGANISER else "rate"
@@ -62,7 +52,7 @@ class Site:
             routes=[
                 Route("/organise/{secret}", self._organise, methods=["GET", "POST"]),
                 Route("/rate/{secret}", self._rate, methods=["GET", "POST"]),
-                Mount("/static", StaticFiles(packages=[(_PACKAGE, "static")])),
+                Mount("/static", StaticFiles(packages=[(rendering.PACKAGE, "static")])),
             ],
             exception_handlers={404: self._dead_link, UserError: self._refusal},
         )
@@ -175,8 +165,9 @@ class Site:
         left = sum(rater.left for rater in raters)
         done = sum(rater.answered for rater in raters if not rater.is_aside)
         result = [] if left else self.result()
+        values = {"result": result, "progress": self.progress and self.progress()}
         return self._page(
-            "organiser", raters=raters, done=done, left=left, result=result, link=self.link
+            "organiser", raters=raters, done=done, left=left, link=self.link, **values
         )
 
     def _page(self, name: str, status: int = 200, **values: Any) -> Response:

@@ -1,0 +1,1 @@
+"""The parts of `improve`: waves of ratings, each learned from, and then a blind test."""
