@@ -77,8 +77,14 @@ def export(
         )
     trial = read_trial(rated_baseline, rated_candidate, Columns(), loaded.name)
     evidence = trial.in_public_words() if trial else None
-    about = {"name": loaded.name, "system": loaded.tokenizer.system, "lineage": lineage_of(source)}
-    about |= {"temperature": temperature, "top_p": top_p}
+    lineage = lineage_of(source)
+    about = {
+        "name": loaded.name,
+        "system": loaded.tokenizer.system,
+        "lineage": lineage,
+        "temperature": temperature,
+        "top_p": top_p,
+    }
     # Staged inside the folder, which may be a mount point or the working directory.
     staging = target / ".partial-export"
     staging.rmtree(missing_ok=True)
@@ -92,7 +98,7 @@ def export(
         names = _move_in(staging, target, old)
     finally:
         staging.rmtree(missing_ok=True)
-    runs = about["lineage"]["runs"]
+    runs = lineage["runs"]
     return Exported(str(out), names, bool(runs) and not any(run["changed"] for run in runs))
 
 

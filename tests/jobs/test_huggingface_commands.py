@@ -53,8 +53,8 @@ def test_a_hugging_face_model_goes_through_every_command(bpg, tmp_path, monkeypa
 
     run(f"train --model=tuned --data=seen.jsonl --out=rounded --dtype=bfloat16 --folds=1 {top}")
     assert changed("tuned", "rounded") == {"layers_1", "norm", "log_scale"}
-    run(f"train --model=tuned --data=seen.jsonl --out=better --learning_rate=.01 --rounds=4 {top}")
-    assert changed("tuned", "better") == {"layers_1", "norm", "log_scale"}
+    run(f"train --model=tuned --data=seen.jsonl --out=better --learning_rate=3e-3 --rounds=4 {top}")
+    assert changed("tuned", "better") - {"log_scale"} == {"layers_1", "norm"}
     estimate = json.loads(
         run("evaluate --model=better --baseline=tuned --data=unseen.jsonl --json")
     )

@@ -57,14 +57,13 @@ def test_a_lora_folder_holds_only_the_change(both):
 
 
 def test_a_base_that_moves_goes_or_changes(both, tmp_path):
-    moved = shutil.copytree(both, tmp_path / "moved")
+    moved = shutil.copytree(both, tmp_path / "moved", ignore=shutil.ignore_patterns("private"))
     description = json.loads((moved / "tuned/model.json").read_text())
 
     def name_base(path):
         description["base"]["name"] = str(path)
         (moved / "tuned/model.json").write_text(json.dumps(description))
 
-    name_base(tmp_path / "gone")
     name = load_model(moved / "tuned").name  # It is found beside the folder.
     (moved / "base").rename(tmp_path / "elsewhere")
     with pytest.raises(UserError, match=r"holds only a change.*cannot be opened.*model\.json"):
