@@ -53,7 +53,7 @@ class Scaling(NamedTuple):
 def each_kernel(names: Iterable[str], one: Description, other: Description) -> Iterator[Any]:
     """Each named kernel [n, m] between scaled descriptions."""
 
-    @functools.cache
+    @functools.lru_cache(2)  # Neighbouring kernels share these, and each is large.
     def dot(part: str) -> np.ndarray:
         products = one.parts[part].astype(float) @ other.parts[part].astype(float).T
         return products.toarray() if sparse.issparse(products) else products

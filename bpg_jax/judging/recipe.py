@@ -3,6 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 
+# These measurements have a curve of their own, since raters may have a limit in mind.
+_CURVES = (
+    *("length", "sentences", "repeated pairs", "mean log-prob", "copied pairs"),
+    *("covers the turn", "drawn from the turn", "covers the prompt", "drawn from the prompt"),
+)
 # How much of the worth each kernel is expected to explain, before any rating is seen.
 _KERNELS = {
     "tokens": 0.6,
@@ -11,26 +16,14 @@ _KERNELS = {
     "put in": 0.4,
     "measurements": 1,
     "radial steps": 1.5,
+    "radial reply_peaks": 0.7,
     "reply_states": 1.5,
     "radial reply_states": 2.2,
-    "radial reply_peaks": 0.7,
     "prompt_state * reply_states": 1,  # With the next: what suits one case may not suit another.
     "turn * words": 1.5,
     "prompt": 0.5,  # These two keep an easy prompt from passing for a good reply.
     "prompt_state": 0.3,
-    # A curve of its own, where raters may have a limit in mind. Most are idle in any one task.
-    **{
-        f"steps of {name}": 0.25
-        for name in (
-            *("length", "sentences", "repeated pairs", "mean log-prob", "copied pairs"),
-            *(
-                "covers the turn",
-                "drawn from the turn",
-                "covers the prompt",
-                "drawn from the prompt",
-            ),
-        )
-    },
+    **{f"steps of {name}": 0.25 for name in _CURVES},
 }
 
 
