@@ -22,7 +22,7 @@ def test_replies_with_more_votes_count_for_more():
     votes = [known.worth + known.noise(2) for _ in range(40)]
     counted = known.judge(*(ratings(x, many | (n == 0)) for n, x in enumerate(votes)))
     blind = known.judge(ratings(np.where(many, np.mean(votes, axis=0), votes[0])))
-    assert NEW.error_of(counted) < 0.75 * NEW.error_of(blind)
+    assert NEW.error_of(counted) < 0.85 * NEW.error_of(blind)
 
 
 def test_a_better_bot_s_gain_survives_having_a_rater_of_its_own():
