@@ -32,6 +32,7 @@ def define_flags(values: FlagValues) -> None:
     flags.define_optional(
         values,
         **HINTS,
+        ml_data="Unrated conversations that the bot should go on imitating while it learns.",
         rater_url="Have a model rate, at this OpenAI-compatible address: http://127.0.0.1:8000/v1.",
         rater_model="With --rater_url: the model's name on that server.",
     )
@@ -54,6 +55,7 @@ def run(values: FlagValues) -> object:
         values.out,
         rater=rater,
         data=values.data,
+        ml_data=values.ml_data,
         echo=not values.json,
         **given,
     )

@@ -20,7 +20,7 @@ from bpg_jax.jobs.inputs import describe_texts
 from bpg_jax.jobs.proposer import adding, reply_limit, takes_hints
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves.account import RIVALS, Improved
-from bpg_jax.jobs.waves.blind_test import set_aside
+from bpg_jax.jobs.waves.blind_test import apart_from, set_aside
 from bpg_jax.jobs.waves.folder import WaveFolder
 from bpg_jax.jobs.waves.loop import Loop
 from bpg_jax.jobs.waves.options import ImproveOptions
@@ -56,6 +56,7 @@ def improve(
     teacher: PathLike | None = None,
     teacher_url: str | None = None,
     teacher_model: str | None = None,
+    ml_data: Data | None = None,
     columns: Columns = Columns(),
     echo: bool = True,
     **flags: Any,
@@ -78,6 +79,7 @@ def improve(
         [] if examples is None else material.read_beside(read_replies, examples, columns),
         told,
     )
+    unrated = [] if ml_data is None else material.read_beside(read_replies, ml_data, columns)
     terms = Terms(scale, taught.rubric)
     if rater:
         terms = terms_of_program(rater, scale if flags.keys() & vars(scale) else None, terms.rubric)
@@ -105,6 +107,7 @@ def improve(
         prompts=rest[watched:],
         watched=rest[:watched],
         test=test,
+        unrated=apart_from(test, unrated),
         limit=min(limit, bot.policy.max_reply_tokens),
         # A wordy rival must not lose for being cut off.
         test_limit=options.max_tokens or min(4 * limit, bot.policy.max_reply_tokens),
@@ -177,6 +180,7 @@ def _identity(setting: Setting, terms: Terms) -> dict[str, Any]:
         "prompts": described([*setting.watched, *setting.prompts, *setting.test]),
         "data": described(setting.taught.feedback),
         "examples": described(setting.taught.examples),
+        "ml_data": described(setting.unrated),
         "rubric": describe_texts([setting.taught.rubric, terms.rubric]),
         "criterion": describe_texts([terms.criterion or ""]),
         "scale": terms.scale and terms.scale.name,

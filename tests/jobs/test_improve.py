@@ -12,7 +12,7 @@ from bpg_jax.jobs import proposer
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves import loop
 from bpg_jax.jobs.waves.account import advice, has_stalled
-from bpg_jax.jobs.waves.blind_test import set_aside
+from bpg_jax.jobs.waves.blind_test import apart_from, set_aside
 from bpg_jax.jobs.waves.folder import Learned, WaveFolder
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.seen import trained_on
@@ -135,6 +135,7 @@ def test_a_test_prompt_shares_no_conversation_with_what_is_learned_from(tiny_mod
     learned, tested = ({int(float(x.prompt[0].content)) for x in part} for part in (rest, test))
     assert len(test) == len(tested) == 10
     assert learned == set(range(30)) - tested >= set(range(15))
+    assert apart_from(test, [*test, *rest, turns(min(tested), 5)]) == rest
 
 
 @pytest.mark.parametrize(

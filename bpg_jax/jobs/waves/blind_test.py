@@ -62,6 +62,12 @@ def set_aside(
     return rest, list(test.values())
 
 
+def apart_from(test: Sequence[Record], records: Sequence[Record]) -> list[Record]:
+    """The records that neither answer a test prompt nor go on from one."""
+    keys = {prompt_key(record.prompt) for record in test}
+    return [x for x in records if keys.isdisjoint((prompt_key(x.prompt), *earlier_keys(x.prompt)))]
+
+
 def greedy(bot: Model, prompts: Sequence[Prompt], limit: int) -> list[Reply]:
     return sample_replies(bot, prompts, Decoding(temperature=0, max_tokens=limit), seed=0)
 

@@ -5,25 +5,20 @@ that was killed goes through the same steps, and comes back to where it was.
 """
 
 import contextlib
-import dataclasses
 import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from bpg_jax import files
-from bpg_jax.data.grouping import earlier_keys, prompt_key
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
-from bpg_jax.jobs.proposer import Proposer, answered, next_wave, with_hints
-from bpg_jax.jobs.trained import Trained
-from bpg_jax.jobs.waves import account, blind_test
+from bpg_jax.jobs.proposer import Proposer, next_wave, with_hints
+from bpg_jax.jobs.waves import account, blind_test, outcome
 from bpg_jax.jobs.waves.account import Improved
 from bpg_jax.jobs.waves.folder import TEST, Learned, Row, WaveFolder, rows_in
 from bpg_jax.jobs.waves.raters import Raters
 from bpg_jax.jobs.waves.setting import Setting
-from bpg_jax.models.folder import save_model
-from bpg_jax.models.seen import seen_prompts, write_seen
 from bpg_jax.rating.collecting.rendering import saved_page
 from bpg_jax.terminal import log
 
@@ -31,7 +26,6 @@ from bpg_jax.terminal import log
 # as long as this many earlier ones.
 _LAST_SHARE = 3
 _LEAST_SHARE = 0.03  # Of --minutes, that a wave trains for however late it is.
-_EXAMPLES = 5
 
 
 class Loop:
@@ -51,7 +45,8 @@ class Loop:
             state.stopped_by = self._wave(raters, len(state.waves) + 1)
             folder.save()
         if not folder.has_model:
-            self._publish()
+            self._proposer = None
+            outcome.publish(self._setting, folder, self._bot, self._rated(len(state.waves)))
         folder.drop_models(but=set())
         files.remove(folder.model(0))
         if self._setting.test and state.improved and state.test_ratings is None:
@@ -151,7 +146,10 @@ class Loop:
                     self._bot, known, folder.model(wave), wave, state.minutes
                 )
                 state.training_seconds += time.monotonic() - began
-            gain, error = self._forecast(wave, trained)
+            gain = error = None
+            if trained and (state.improved or trained.learned_from):
+                self._proposer = self._setting.proposer(folder.model(wave), self._rated(wave))
+                gain, error = outcome.watch(self._setting, state, self._proposer)
             judge, steps = trained and trained.judge, trained and trained.rehearsal
             own = [
                 row["rating"]
@@ -182,52 +180,6 @@ class Loop:
         besides = (state.seconds - state.training_seconds) / wave
         left = total - (state.seconds + besides * (later + 0.5 + bool(self._setting.test))) / 60
         return round(max(left / (later + _LAST_SHARE * bool(later) or 1), _LEAST_SHARE * total), 3)
-
-    def _forecast(self, wave: int, trained: Trained | None) -> tuple[float | None, float | None]:
-        """The gain over the start, by today's judge, on prompts that are not trained on."""
-        setting, state = self._setting, self._state
-        if not trained or not (state.improved or trained.learned_from):
-            return None, None
-        prompts = [record.prompt for record in setting.watched]
-        if not state.before:
-            replies = blind_test.greedy(setting.load(setting.start), prompts, setting.limit)
-            state.before = [(reply.text, reply.finished) for reply in replies]
-        self._proposer = proposer = setting.proposer(self._folder.model(wave), self._rated(wave))
-        after = [
-            (x.text, x.finished) for x in blind_test.greedy(proposer.bot, prompts, setting.limit)
-        ]
-        old, new = (
-            [answered(record, *reply) for record, reply in zip(setting.watched, side, strict=True)]
-            for side in (state.before, after)
-        )
-        state.examples = [
-            {"prompt": a.last_turn, "before": a.reply.text, "after": b.reply.text}
-            for a, b in zip(old[:_EXAMPLES], new, strict=False)
-        ]
-        if not (judge := proposer.trusted_judge):
-            return None, None
-        return judge.gain(proposer.describe(judge, old), proposer.describe(judge, new))
-
-    def _publish(self) -> None:
-        """The model that was kept becomes the folder's own, and remembers every wave."""
-        setting, state, folder = self._setting, self._state, self._folder
-        kept, self._proposer = folder.model(state.kept or 0), None
-        if not state.is_moving:
-            known = setting.knowing(self._bot, self._rated(len(state.waves)))
-            keys = {
-                k for x in known.feedback for k in (prompt_key(x.prompt), *earlier_keys(x.prompt))
-            }
-            if state.kept:
-                write_seen(kept, keys | seen_prompts(self._bot))
-                known = dataclasses.replace(known, origin=None)  # It has its own.
-            else:
-                files.remove(kept)
-                kept.mkdir()
-                save_model(setting.load(setting.start), kept, parent=setting.start, seen=keys)
-            known.write(kept)
-            state.is_moving = True
-            folder.save()
-        folder.publish(kept)
 
     def _test(self, raters: Raters) -> None:
         setting, folder = self._setting, self._folder

@@ -74,8 +74,7 @@ class People:
                 raise UserError("The rating page stopped. The same command resumes.")
             time.sleep(0.1)
         with current.lock:
-            if not opened.is_over:
-                current.record("end", wave=opened.number)
+            current.record("use", wave=opened.number)
             rows = results.wave_rows(current, opened, {"all": records_of(self.folder, wave)})
         write_records(path, results.without_skips(rows["all"]))
 

@@ -31,6 +31,7 @@ class Setting:
     prompts: list[Record]  # To propose replies to, and to practise on.
     watched: list[Record]  # For the forecast.
     test: list[Record]
+    unrated: list[Record]  # To go on imitating.
     limit: int  # Of a reply to learn from, in tokens.
     test_limit: int
     against: str
@@ -74,6 +75,7 @@ class Setting:
             dataclasses.replace(self.training, seed=seed, minutes=minutes),
             rubric=known.rubric or None,
             examples=list(to_rows(known.examples)) or None,
+            ml_data=list(to_rows(self.unrated)) or None,
             columns=Columns(turn_column="", system=self.system),
             run=self.run,
             **({} if Recipe.of(self.training).on_log else practice),

@@ -146,10 +146,14 @@ class Round:
                 self.turns[rater].append(event)
             case "aside":
                 self.set_aside ^= {rater}
-                latest = self.waves[-1:] * event["is_aside"]  # Earlier ones may have been used.
+                # Earlier ones may have been used.
+                latest = [x for x in self.waves[-1:] if event["is_aside"] and not x.is_used]
                 self._share(x for x in self.waves if not x.is_over or x in latest)
             case "end":
                 self.waves[event["wave"] - 1].end()
+            case "use":
+                self.waves[event["wave"] - 1].end()
+                self.waves[event["wave"] - 1].is_used = True
             case "close":
                 self.is_closed = True
                 for wave in self.waves:

@@ -46,6 +46,7 @@ class Wave:
     def __init__(self, number: int, stored: Mapping[str, Any], raters: Sequence[str]) -> None:
         self.number, self.fingerprint = number, stored["fingerprint"]
         self.is_blind, self.ties = stored["is_blind"], stored["ties"]
+        self.is_used = False  # Its answers were taken for good, so nothing opens it again.
         self.questions: dict[str, Question] = {}
         self.answers: dict[str, dict[str, Given]] = collections.defaultdict(dict)
         self.due: dict[str, list[str]] = {}  # The raters of each open question.
