@@ -124,9 +124,9 @@ def _chances(panel: Panel, is_constant: np.ndarray) -> np.ndarray:
         surprise = np.abs(change) + 1e-6 * np.ptp(evidence, axis=1) * (np.abs(change) >= 0.05)
         first = np.argsort(-surprise, kind="stable")[: 1 + panel.count // 8]
         trust[first] += change[first]
-    # With as many on one side as on the other, nothing shows which side is reversed.
+    # With as many on one side as on the other, or nobody sound, nothing shows who is at fault.
     is_known = evidence.any(axis=1)
-    is_split = (trust[is_known] < -0.5).sum() >= max((trust[is_known] > 0.5).sum(), 1)
+    is_split = (trust[is_known] < -0.5).sum() >= (trust[is_known] > 0.5).sum()
     return prior if is_split else chances
 
 
