@@ -26,6 +26,7 @@ from bpg_jax.terminal import printable
 COMMANDS = {
     "example": "Write small simulated files to try the other commands on.",
     "demo": "Run the whole job on a small simulated world.",
+    "improve": "Have replies rated in waves, train on each, and end with a blind test.",
     "pretrain": "Train a model on unrated conversations.",
     "sample": "Write a model's replies to prompts, with their log-probabilities.",
     "score": "Add a model's log-probabilities to existing replies.",
@@ -35,6 +36,7 @@ COMMANDS = {
     "train": "Improve a model from rated replies.",
     "chat": "Talk to a model.",
     "evaluate": "Estimate from logs whether one model is better than another.",
+    "propose": "Write the replies that are now most worth rating.",
     "collect": "Serve a page on which a team rates replies blind.",
     "rate": "Rate replies blind: in the terminal, through a sheet, or by a model.",
     "compare": "Test whether one model's rated replies beat another's.",
