@@ -39,7 +39,7 @@ LOG_ALONE = bpg_jax.TrainOptions(rounds=0)
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """Subprocesses and xdist's workers share compiled programs, and leave the user's cache alone."""
+    """Subprocesses and xdist's workers share compiled programs, in a cache of their own."""
     import jax
 
     root = tmp_path_factory.getbasetemp()

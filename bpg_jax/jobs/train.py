@@ -113,6 +113,8 @@ def train(
         criteria=weights_in(columns),
         rubric=taught.rubric,
         examples=inputs.example_replies(start, taught.examples) if taught.examples else NOTHING,
+        has_new_hints=not earlier.origin
+        or (taught.rubric, len(taught.examples)) != (earlier.rubric, len(earlier.examples)),
         teacher=writer,
         unrated=NOTHING
         if ml_data is None

@@ -81,7 +81,7 @@ class Checkpoints:
 
     def _pass_over(self) -> None:
         log.warning(
-            f"A checkpoint in {self._store.directory} is damaged, so the run goes on from before it."
+            f"A checkpoint in {self._store.directory} is damaged. The run goes on from before it."
         )
 
     def wait(self) -> None:

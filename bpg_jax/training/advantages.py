@@ -48,7 +48,7 @@ def relative(rewards: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _group(reply: Rewarded, settings: Settings, trace: str) -> Array:
-    """The reward itself, whose baseline was the other replies to the prompt, under capped ratios."""
+    """The reward, whose baseline was the replies to the same prompt, under capped ratios."""
     ratios = importance_ratios(reply.logprobs, reply.behaviour, reply.mask, clip=settings.clip)
     return ratios * reply.reward
 

@@ -150,6 +150,6 @@ class State:
         leaves = jax.tree.leaves((learner.totals.loss, learner.trainable, learner.critic))
         if not all(np.isfinite(np.asarray(leaf)).all() for leaf in leaves):
             raise UserError(
-                f"The loss stopped being finite by update {self.updates}. The last good checkpoint, "
-                "if one was due, is kept. Start again in a new --out with a lower --learning_rate."
+                f"The loss stopped being finite by update {self.updates}. Any good checkpoint is "
+                "kept. Start again in a new --out with a lower --learning_rate."
             )

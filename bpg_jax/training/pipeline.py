@@ -46,6 +46,7 @@ class Material:
     criteria: dict[str, float] | None = None
     rubric: str = ""
     examples: Examples = NOTHING
+    has_new_hints: bool = True  # Whether the bot has yet to learn from those two.
     teacher: Writer | None = None
     unrated: Examples = NOTHING  # To go on imitating.
     behaviour_model: Model | None = None
@@ -133,7 +134,9 @@ def _practice(
     def proposals() -> list[tuple[int, str]]:
         hints = material.rubric, material.examples.records
         # Only a chat model makes anything of instructions.
-        follows = isinstance(start.tokenizer, ChatTokenizer) and any(hints)
+        follows = (
+            isinstance(start.tokenizer, ChatTokenizer) and any(hints) and material.has_new_hints
+        )
         writers = [model_writer(start, recipe.seed)] * follows + [material.teacher]
         return [x for write in writers if write for x in propose(write, prompts, *hints, limit)]
 

@@ -28,7 +28,7 @@ from bpg_jax.training.vetting import Vetting
 
 PROMPTS, REPLIES = 16, 4  # In a step, and to each of them.
 PASSES = 2  # Over a step's replies.
-BATCH = 24  # Replies in an update.
+BATCH = 32  # Replies in an update.
 BEST_SHARE, MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
 REVISITED = 8  # Of those, and of --ml_data, that join each step.
 DISTANCE = 0.03  # What a nat from the first model costs a reply, in deviations of the ratings.
@@ -186,7 +186,7 @@ class Practice:
         ]
 
     def _room(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> Room:
-        """Coarse, so that little is compiled as replies change. Batches fill it, with spare rows."""
+        """Coarse, so that little is compiled as replies change. Spare rows let batches fill it."""
         size = self._recipe.batch_size or BATCH
         prompt, reply = (usual(_lengths(side)).mean() for side in (prompts, replies))
         tokens = round_up(size * reply / 1.5, bits=1)

@@ -26,7 +26,7 @@ def model_writer(model: Model, seed: int) -> Writer:
 def propose(
     write: Writer, asked: Sequence[Record], rubric: str, examples: Sequence[Record], limit: int
 ) -> list[tuple[int, str]]:
-    """Finished replies, each with its prompt's row, written with the rubric and examples in view."""
+    """Finished replies with their prompts' rows, written with the rubric and examples in view."""
     rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(_REPLIES)]
     written = write([hinted(asked[row].prompt, rubric, examples[:_SHOWN]) for row in rows], limit)
     pairs = zip(rows, written, strict=True)
