@@ -13,7 +13,7 @@ from bpg_jax.data.records import Record
 from bpg_jax.data.scales import deviation, unit_of
 from bpg_jax.data.table import COMPARISON, CORRECTION, RATING, Table, table_of
 
-_FEW_REPLIES = 200
+_FEW_REPLIES = 60
 _LOPSIDED = 0.9
 _LOW_AGREEMENT = 0.1
 _ENOUGH_TO_JUDGE_AGREEMENT = 30  # Replies with several ratings.

@@ -37,7 +37,7 @@ Row = dict[str, Any]
 _DRAWN, _TO_A_PROMPT = 3, 4  # With a judge: replies drawn for each one kept, and to a prompt.
 _MOST_WEIGHED = 2000  # Choosing takes the square of this in memory.
 _AT_RANDOM = 0.25
-_TRIES = 5  # To make up for replies that repeat one another.
+_TRIES = 4  # To make up for replies that repeat one another.
 _SHOWN = 5  # Examples in a prompt, at most.
 _LEAST_LIMIT, _UNGUIDED_LIMIT = 48, 128  # Tokens.
 
@@ -81,8 +81,7 @@ class Proposer:
         rated = {record.prompt for record in self.taught.feedback}
         order = [prompts[row] for row in chance.permutation(len(prompts))]
         order.sort(key=lambda record: record.prompt in rated)
-        wanted = max(min(_DRAWN * count, _MOST_WEIGHED), count) if judge else count
-        found = self._draw(order, wanted, _TO_A_PROMPT if judge else 2, limit, chance, in_pairs)
+        found = self._draw(order, count, limit, chance, in_pairs)
         records = [record for record, _ in found]
 
         picks = dict.fromkeys(range(len(found)), "random")
@@ -111,29 +110,33 @@ class Proposer:
         self,
         prompts: Sequence[Record],
         count: int,
-        each: int,
         limit: int,
         chance: np.random.Generator,
         in_pairs: bool,
     ) -> list[tuple[Record, str]]:
-        """Different replies, each with its writer. Of every three, two are a helper's, if any."""
-        known = {(x.prompt, x.completion) for x in self.taught.feedback}
+        """Different replies, each with its writer: `count`, or more if a judge is to choose."""
+        known, judge = {(x.prompt, x.completion) for x in self.taught.feedback}, self.trusted_judge
         # Once ratings have moved the bot, it is its own replies that the judge must know.
-        helpers = [] if self.trusted_judge and self.taught.origin else self._helpers
+        helpers = [] if judge and self.taught.origin else self._helpers
         turns = itertools.cycle(["bot", *(2 * helpers)[:2]])
+        each = _TO_A_PROMPT if judge else 2
+        size = max(min(_DRAWN * count, _MOST_WEIGHED), count) if judge else count
         slots = (record for record in itertools.cycle(prompts) for _ in range(each))
-        found: dict[Prompt, list[tuple[Record, str]]] = {}
+        found: dict[Prompt, list[tuple[Record, str]]] = {record.prompt: [] for record in prompts}
         for _ in range(_TRIES):
-            have = sum(len(x) for x in found.values() if len(x) > in_pairs)
-            asked = [(next(slots), next(turns)) for _ in range(count - have)]
+            asked = [(next(slots), next(turns)) for _ in range(size)]
             for name in dict.fromkeys(name for _, name in asked):
                 own = [record for record, writer in asked if writer == name]
                 written = self._write(name, own, limit, int(chance.integers(2**31)))
                 for record, (text, finished) in zip(own, written, strict=True):
                     if (record.prompt, text) not in known:
                         known.add((record.prompt, text))
-                        reply = answered(record, text, finished)
-                        found.setdefault(record.prompt, []).append((reply, name))
+                        found[record.prompt].append((answered(record, text, finished), name))
+            usable = sum(2 * (len(x) > 1) if in_pairs else len(x) for x in found.values())
+            if usable >= count:
+                break
+            # Each new size is compiled anew, so a cheap writer keeps to the first.
+            size = min(size, 4 * (count - usable)) if helpers or self.bot.is_large else size
         return [reply for replies in found.values() for reply in replies]
 
     @property

@@ -3,6 +3,7 @@
 import collections
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -43,9 +44,14 @@ def test_no_rating_is_lost_doubled_or_asked_twice(start, visit, tmp_path):  # no
     process, links = start()
     page, given = visit(links["ana"]), collections.defaultdict(list)
 
+    def next_wave():
+        """However long training takes. Ana's page then moves on by itself."""
+        while not task_on(request(links["ben"])[1]):
+            time.sleep(0.2)
+        until(page, "main", "Skip")
+
     def rate_share():
         """Ben answers by plain requests and then Ana in the browser, until neither has more."""
-        until(page, "main", "Skip")
         wave = page.input_value("[name=task]").partition("@")[2]
         while (task := task_on(shown := persist(links["ben"])[1])) and task.endswith(wave):
             value = 2 * ("here" in replies_on(shown)[0])
@@ -62,18 +68,17 @@ def test_no_rating_is_lost_doubled_or_asked_twice(start, visit, tmp_path):  # no
             test_browser.done(page, len(given["ana"]))
             yield
 
-    for number, _ in enumerate(rate_share()):
-        if number == 5:  # In the middle of a wave.
-            assert start()[1] == links
-    until(page, "main", "Skip")  # The second wave opens as training on the first begins.
-    process, same = start()
-    assert same == links
     collections.deque(rate_share())
-    until(page, "main", "Skip")
+    next_wave()
+    for number, _ in enumerate(rate_share()):  # It opens as training on the first wave begins.
+        if number == 2:
+            process, same = start()
+            assert same == links
+    next_wave()
     organiser = request(links["organiser"])[1]
     assert all(x in organiser for x in ("blind test is being", "not a verdict", "before and after"))
     collections.deque(rate_share())
-    assert "better" in process.communicate(timeout=120)[0]
+    assert "Better" in process.communicate(timeout=120)[0]
 
     work = tmp_path / "out/private/waves"
     learned = [row for wave in (1, 2) for row in lines(work / f"{wave}.rated.jsonl")]

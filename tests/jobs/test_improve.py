@@ -171,14 +171,18 @@ def test_first_proposals_are_mostly_a_helpers_and_answer_the_plain_prompt(
 
 
 @pytest.mark.parametrize("in_pairs", [False, True])
-def test_a_model_proposes_from_what_it_remembers(in_pairs, run, conversations, tmp_path, bpg):
+def test_a_judge_chooses_from_ratings_remembered_or_given(
+    in_pairs, run, tiny_model, conversations, tmp_path, bpg
+):
     out, path = run[1], tmp_path / "next.jsonl"
-    flags = f"--model={out}", f"--prompts={conversations}", f"--side_by_side={in_pairs}"
+    given = f"--model={tiny_model}", f"--data={out}/private/feedback.jsonl", "--side_by_side"
+    flags = *(given if in_pairs else [f"--model={out}"]), f"--prompts={conversations}"
     assert bpg("propose", *flags, "--count=16", f"--out={path}")[0] == 0
     records, rated = read_replies(path), Taught.read(out).feedback
     ways = collections.Counter(record.fields["chosen_by"] for record in records)
     if in_pairs:
         assert set(collections.Counter(record.prompt for record in records).values()) == {2}
+        assert ways["judge"] > ways["random"] > 0
     else:
         assert ways == {"random": 4, "judge": 12}
     assert len({(x.prompt, x.completion) for x in (*records, *rated)}) == 16 + len(rated)

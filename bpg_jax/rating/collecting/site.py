@@ -165,7 +165,7 @@ class Site:
         left = sum(rater.left for rater in raters)
         done = sum(rater.answered for rater in raters if not rater.is_aside)
         result = [] if left else self.result()
-        values = {"result": result, "progress": self.progress and self.progress()}
+        values: dict[str, Any] = {"result": result, "progress": self.progress and self.progress()}
         return self._page(
             "organiser", raters=raters, done=done, left=left, link=self.link, **values
         )
