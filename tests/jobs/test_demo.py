@@ -10,12 +10,15 @@ def test_the_demo_improves_the_bot_on_prompts_that_it_never_saw(bpg, tmp_path):
     command = [sys.executable, "-m", "bpg_jax", "demo", "--out", tmp_path, "--json"]
     result = json.loads(subprocess.check_output(command, env=os.environ | {"XLA_FLAGS": ""}))
     assert result["after"] - result["before"] >= 0.3
+    assert {row["wave"] for row in lines(tmp_path / "rated.jsonl")} == {1, 2}
     rated, unseen = (
         {str(row["prompt"]) for row in lines(tmp_path / n)} for n in ("rated.jsonl", "after.jsonl")
     )
     assert not rated & unseen
     files = [f"--baseline={tmp_path}/before.jsonl", f"--candidate={tmp_path}/after.jsonl"]
-    assert json.loads(bpg("compare", *files, "--json")[1])["verdict"] == "better"
+    assert (
+        json.loads(bpg("compare", *files, "--json")[1])["verdict"] == result["verdict"] == "better"
+    )
     assert (tmp_path / "report.html").exists()
     assert json.loads(bpg("demo", "--out", tmp_path, "--json")[1]) == result
     assert "another --seed" in bpg("demo", "--out", tmp_path, "--seed=1")[2]

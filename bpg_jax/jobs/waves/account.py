@@ -75,6 +75,9 @@ def advice(waves: list[Learned]) -> str:
             "need 100 to 300; past that, make the rubric clearer before you buy more."
         )
     if last.improved:
+        earlier = next((x for x in reversed(waves[:-1]) if x.gain is not None), None)
+        if earlier and (last.gain or 0) - (earlier.gain or 0) < (earlier.error or 0):
+            return "Doubtful: the last wave added less to the forecast than its doubt."
         return "Probably worth it: the last wave still made the bot better, by the judge's account."
     if not last.had_time:
         return "Not yet: training ran out of time on the last wave, so raise --minutes first."
