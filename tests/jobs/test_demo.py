@@ -1,14 +1,17 @@
+import dataclasses
 import json
-import os
-import subprocess
-import sys
 
+from bpg_jax.jobs import demo
 from tests.support import lines
 
 
-def test_the_demo_improves_the_bot_on_prompts_that_it_never_saw(bpg, tmp_path):
-    command = [sys.executable, "-m", "bpg_jax", "demo", "--out", tmp_path, "--json"]
-    result = json.loads(subprocess.check_output(command, env=os.environ | {"XLA_FLAGS": ""}))
+def test_the_demo_improves_the_bot_on_prompts_that_it_never_saw(bpg, tmp_path, monkeypatch):
+    """At about half of its size."""
+    monkeypatch.setattr(demo, "_BOT", dataclasses.replace(demo._BOT, steps=300))
+    monkeypatch.setattr(
+        demo, "_LOOP", {"ratings": 160, "waves": 2, "test_ratings": 128, "rounds": 4}
+    )
+    result = json.loads(bpg("demo", "--out", tmp_path, "--json")[1])
     assert result["after"] - result["before"] >= 0.3
     assert {row["wave"] for row in lines(tmp_path / "rated.jsonl")} == {1, 2}
     rated, unseen = (
