@@ -22,6 +22,9 @@ from bpg_jax.judging.measurements import (
 
 _COLUMNS = 2**20  # What a bag holds is hashed into this many.
 _STEPS, _SAMPLE = 12, 4096  # In each measurement's curve, and the replies that place them.
+# Curves are level past this share of replies at each end. A step that only a reply or two had taken
+# would let their ratings decide the worth of all that lies beyond it.
+_TAIL = 0.03
 _CSR = ("data", "indices", "indptr")
 
 
@@ -69,7 +72,8 @@ class Describer:
     def of(cls, rated: Examples, readings: Readings) -> "Describer":
         rarity, rows = word_rarity(rated.records), range(0, len(rated), 1 + len(rated) // _SAMPLE)
         measurements = measure(rated.take(rows), readings.take(rows).logprobs, rarity)
-        return cls(rarity, np.quantile(measurements, np.linspace(0, 1, _STEPS + 1), axis=0).T)
+        shares = np.linspace(_TAIL, 1 - _TAIL, _STEPS + 1)
+        return cls(rarity, np.quantile(measurements, shares, axis=0).T)
 
     def __call__(self, examples: Examples, readings: Readings) -> Description:
         measurements = measure(examples, readings.logprobs, self.rarity)

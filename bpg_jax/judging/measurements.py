@@ -60,7 +60,7 @@ def steps(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
     A weighted sum of these is any curve with corners at the quantiles. So a judge can learn a
     limit, or that enough is enough, where a straight line would go on paying for more.
     """
-    places = np.interp(values, quantiles, np.arange(len(quantiles)))
+    places = np.interp(values.clip(*quantiles[[0, -1]]), quantiles, np.arange(len(quantiles)))
     return (places[:, None] - np.arange(len(quantiles) - 1)).clip(0, 1).astype(np.float32)
 
 

@@ -12,7 +12,7 @@ Writer = Callable[[Sequence[Prompt], int], list[tuple[str, bool]]]
 
 _PROMPTS, _REPLIES = 64, 4
 _SHOWN = 5  # Examples in a prompt, at most.
-_TEMPERATURE = 0.8
+_TEMPERATURE = 0.6
 
 
 def model_writer(model: Model, seed: int) -> Writer:

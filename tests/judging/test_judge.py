@@ -32,6 +32,18 @@ def test_a_conversation_s_own_ratings_never_foretell_it():
     assert known.judge(ratings(given)).summary.trusted
 
 
+def test_one_reply_just_past_the_rest_does_not_decide_the_worth_of_that_length():
+    """Most logged replies are cut at one length, and one that ended there is a token longer."""
+    known, new = Replies(300, 0), Replies(50, 1)
+    known.ids = [ids if len(ids) < 4 else np.resize(ids, 6) for ids in known.ids]
+    known.ids[0] = np.resize(known.ids[0], 7)
+    given = np.array([2.0 * (len(ids) < 4) for ids in known.ids]) + known.noise(0.5)
+    given[0] = 2
+    judge = known.judge(ratings(given))
+    new.ids = [np.resize(ids, 7) for ids in new.ids]
+    assert judge.worth(new.seen_by(judge)).mean() < 0.3
+
+
 def test_noise_is_seldom_trusted():
     known = Replies(80, 0)
     summaries = [known.judge(ratings(known.noise())).summary for _ in range(20)]
