@@ -92,7 +92,7 @@ def _swapped(records: Sequence[Record], rows: np.ndarray) -> list[Record]:
     for own in (records[row] for row in rows):
         other = own
         while other.conversation == own.conversation:
-            other = records[chance.integers(len(records))]
+            other = records[int(chance.integers(len(records)))]
         found.append(Record(prompt=own.prompt, completion=other.completion))
     return found
 

@@ -1,1 +1,1 @@
-"""Whether a model is better: estimates from logs, blind rounds and the report."""
+"""Whether a model is better: estimates from logs, blind tests and the report."""

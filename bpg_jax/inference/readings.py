@@ -94,7 +94,7 @@ def _key(model: Model, chunk: Examples) -> str:
 
 def _computed(model: Model, tokens: Packer) -> dict[str, np.ndarray]:
     params, logprobs = devices.replicate(model.params), np.empty(len(tokens.replies.ids), "float32")
-    states = {}
+    states: dict[int, np.ndarray] = {}
     for rows in tokens.in_order():
         packed = tokens.pack(rows, devices.count())
         pooled, scores = _read(model.policy, params, devices.shard(make_batch(tokens, packed)))

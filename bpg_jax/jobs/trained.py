@@ -138,7 +138,7 @@ def result_of(outcome: Outcome, material: Material, recipe: Recipe) -> dict[str,
     table = table_of([] if material.function else material.logged.records)
     ratings = on_main_scale(table) if len(table.values) else np.zeros(0)
     shown = best or max(checks, key=lambda row: row.get("held_out_z", 0), default={})
-    result = {
+    result: dict[str, Any] = {
         "improved": bool(best) if recipe.folds > 1 else None,
         "verdict": "inconclusive",
         "method": recipe.method,

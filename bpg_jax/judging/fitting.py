@@ -1,6 +1,7 @@
 """From rated replies to a judge."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,8 @@ def fit_judge(
     replies = Replies(described=described, scaling=scaling, anchors=scaling(sample), places=places)
 
     functions: list[list[tuple[float, Function]]] = []
-    tests, noises, settings = [], [], {"centre_raters": centre_raters, "seed": seed}
+    tests, noises = [], []
+    settings: dict[str, Any] = {"centre_raters": centre_raters, "seed": seed}
     weighed = rows_by_criterion(table, criteria)
     for _, rows in weighed:
         # A model's ratings train a function of their own. People's then say how much it counts, so
@@ -101,7 +103,7 @@ def _covered(table: Table, rows: np.ndarray, conversations: np.ndarray) -> int:
 
 
 def _observed(
-    records: Sequence[Record], table: Table, reliability: np.ndarray, **settings: int
+    records: Sequence[Record], table: Table, reliability: np.ndarray, **settings: Any
 ) -> Observations:
     if not (observed := observations_of(table, reliability, len(records), **settings)):
         raise UserError(

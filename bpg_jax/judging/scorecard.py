@@ -125,7 +125,7 @@ def _spearman(one: np.ndarray, other: np.ndarray) -> float:
 def _rated(records: Sequence[Record]) -> tuple[np.ndarray, list[Record], np.ndarray]:
     ratings = mean_ratings(records, centre_raters=True)
     rows = np.flatnonzero(~np.isnan(ratings))
-    return rows, [records[row] for row in rows], ratings[rows]
+    return rows, [records[row] for row in rows.tolist()], ratings[rows]
 
 
 def _bags(records: Sequence[Record], rarity: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:

@@ -1,1 +1,1 @@
-"""Having people rate replies blind."""
+"""Getting ratings: from people on a page, in a sheet or a terminal, or from a program."""

@@ -210,7 +210,7 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
 
 def _as_today(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """Format 1 holds every option, its defaults among them, and only one fingerprint of data."""
-    today = wanted | {name: stored.get(name) for name in ("command", "model")}
+    today: dict[str, Any] = wanted | {name: stored.get(name) for name in ("command", "model")}
     today["options"] = {x: stored["options"].get(x, y) for x, y in wanted["options"].items()}
     if seed := stored["options"].get("seed"):
         today["options"]["seed"] = seed

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -36,7 +36,7 @@ class Check(NamedTuple):
 class Course(Protocol):
     trainer: Trainer
     steps: int  # At most.
-    checks: Container[int]  # The steps that are checked, besides the last.
+    checks: set[int]  # The steps that are checked, besides the last.
     patience: float  # Checks with no higher score, after which training stops.
     recency: float  # Step n has this over n as its share of the weights that are checked.
 

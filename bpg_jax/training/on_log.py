@@ -65,8 +65,12 @@ class OnLog:
 
         ratings = rewards_of(rated, recipe)
         for row, reward in enumerate((ratings - ratings.mean()) / ratings.std()):
-            known = {"behaviour": q.logprobs[row], "temperature": temperatures[row]}
-            entries[row] = dataclasses.replace(entries[row], reward=reward, **known)
+            entries[row] = dataclasses.replace(
+                entries[row],
+                reward=reward,
+                behaviour=q.logprobs[row],
+                temperature=temperatures[row],
+            )
         self._entries = entries
         length, mean = float(tokens.replies.lengths.mean()), float(ratings.mean())
         settings = Settings(length, recipe.lam, recipe.clip, mean, float(ratings.std()))

@@ -164,6 +164,7 @@ def _reply_limit(start: Model, material: Material, recipe: Recipe) -> int:
     """A judge knows nothing of replies much longer than the rated ones."""
     lengths = [len(ids) for ids in material.logged.replies]
     shown = max(map(len, material.examples.replies), default=0)
+    limit: float
     if material.function:
         limit = recipe.max_reply_tokens or max(lengths, default=0) or 2 * shown or _UNGUIDED_LIMIT
     else:

@@ -36,9 +36,10 @@ class Update(NamedTuple):
 
 
 def entries_of(model: Model, tokens: Packer, cache_gb: float, imitation: float = 0) -> list[Entry]:
-    trunks = trunks_of(model, tokens, cache_gb) or [None] * len(tokens)
+    trunks: Sequence[Trunk | None] = trunks_of(model, tokens, cache_gb) or []
     prompts, replies = (side.split(side.ids) for side in (tokens.prompts, tokens.replies))
-    return [Entry(*row, imitation=imitation) for row in zip(prompts, replies, trunks, strict=True)]
+    rows = zip(prompts, replies, trunks or [None] * len(tokens), strict=True)
+    return [Entry(*row, imitation=imitation) for row in rows]
 
 
 def packer_of(entries: Sequence[Entry], room: Room) -> Packer:

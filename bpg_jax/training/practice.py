@@ -40,7 +40,7 @@ USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls a
 class Practice:
     """A step draws replies, rewards them, and makes a few updates. The first may only imitate."""
 
-    patience, recency = 3, 6.0
+    patience, recency = 3.0, 6.0
 
     def __init__(
         self,
@@ -114,7 +114,9 @@ class Practice:
         first = replies.readings.logprobs
         distances = np.array([sum(x.logprobs) - y.sum() for x, y in zip(drawn, first, strict=True)])
         terms["distance"] = -DISTANCE * self._recipe.penalty * distances
-        rewards = relative(sum(terms.values()), groups * (self._recipe.critic == "group"))
+        # A critic is its own baseline, so it is given rewards relative to the whole step's.
+        siblings = groups if self._recipe.critic == "group" else np.zeros_like(groups)
+        rewards = relative(np.sum(list(terms.values()), axis=0), siblings)
 
         cached = trunks if self._change.cacheable(1) else [None] * len(rows)
         entries = [

@@ -96,7 +96,7 @@ class Recipe(TrainOptions):
         preset = _preset(options)
         recipe = cls(**given | {name: x for name, x in preset.items() if given[name] is None})
 
-        idle = {}
+        idle: dict[str, str] = {}
         if not on_log:
             idle |= dict.fromkeys(
                 ("folds", "anchor", "ratio_power", "centre_prompts"), f"without {LOG_ALONE}"

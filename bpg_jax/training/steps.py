@@ -86,8 +86,8 @@ def batch_loss(method: Method, settings: Settings, targets: Targets, replies: Re
     """The weighted sum over the rows of `replies`, on the scale of one token."""
     advantages = targets.imitation[:, None] * replies.mask
     if method.advantages:
-        one = functools.partial(ADVANTAGES[method.advantages], trace=method.trace)
-        earned = jax.vmap(one, (0, None))(replies, settings)
+        make = ADVANTAGES[method.advantages]
+        earned = jax.vmap(lambda reply: make(reply, settings, method.trace))(replies)
         if method.divide_by_length:
             earned *= settings.mean_length / jnp.maximum(replies.mask.sum(1, keepdims=True), 1)
         advantages += jnp.where(targets.rewarded[:, None] > 0, earned, 0)

@@ -66,7 +66,7 @@ class Run:
             return self.result["step"]
         if self.clock == "epoch":
             return self.result["selected_epoch"]
-        checks = [row["step"] for row in self.metrics if row.get("kept")]
+        checks = [int(row["step"]) for row in self.metrics if row.get("kept")]
         return max(checks, default=None)
 
     @property

@@ -1,1 +1,1 @@
-"""Whether one model is better than another, from logs or from a blind round."""
+"""Whether one model is better than another, from logs or from a blind test."""
