@@ -24,7 +24,7 @@ class Taught:
 
     @classmethod
     def read(cls, model: files.PathLike) -> "Taught":
-        """A model without its private part is taken as it is: nothing pulls it to its origin."""
+        """A model without its private part is taken as a new one."""
         folder = files.as_path(model)
         if not (folder / "model.json").exists():
             return cls()

@@ -133,15 +133,12 @@ def train(
         announce(
             start, _sized(start, material), recipe.batch_size or BATCH, train_all=recipe.train_all
         )
-        # A function sees nothing of what ratings taught, so it may not lead the bot back past that.
-        change = Change(
-            start, train_all=recipe.train_all, origin=None if reward else earlier.origin
-        )
+        change = Change(start, train_all=recipe.train_all, origin=earlier.origin)
         with folder.working():
             budget.remember_as(folder.key)
             outcome = learn(change, material, recipe, budget, cache_gb=run.cache_gb, folder=folder)
             origin = earlier.origin if outcome.model is start else change.origin
-            dataclasses.replace(taught, origin=None if reward else origin).write(folder.path)
+            dataclasses.replace(taught, origin=origin).write(folder.path)
             _write_account(folder, start, outcome)
             seen = {x.prompt for x in (*records, *taught.examples)} | outcome.practised
             keys = {key for prompt in seen for key in (prompt_key(prompt), *earlier_keys(prompt))}

@@ -33,7 +33,7 @@ class Change:
 
     @functools.cached_property
     def first_model(self) -> Model:
-        """As it was before any ratings. The judge reads through it, and distance counts from it."""
+        """As it was before any ratings. The judge reads through it."""
         return self.base if self.origin is self.start else self.applied(self.origin)
 
     def cacheable(self, budget_gb: float) -> float:

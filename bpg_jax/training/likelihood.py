@@ -51,7 +51,7 @@ class Likelihood:
         batches = list(itertools.islice(stream, self.steps * options.accumulate))
         self._batches = in_groups(batches, options.accumulate)
 
-    def lesson(self, step: int, trainable: Params) -> Lesson:
+    def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
         done = (step - 0.5) / self.steps
         rate = self._peak_rate * min(done / 0.03, 1, (1 - done) / 0.5)  # Warm up, hold, then decay.
         batches = [[self._entries[row] for row in rows] for rows in self._batches[step - 1]]

@@ -25,12 +25,14 @@ _ROUNDING = 1e-5  # Checks with the same replies tie, and the earlier one is kep
 class Lesson(NamedTuple):
     updates: Sequence[Update]
     metrics: Metrics  # A step that has none is recorded only when it is checked.
+    sets_anchor: bool = False  # Whether later lessons are held near the weights that it leaves.
 
 
 class Check(NamedTuple):
     score: float  # Higher is better.
     is_fit: bool  # To be kept, if no fit one scores higher.
     metrics: Metrics
+    margin: float = 0.0  # By which it must beat the score of the weights kept so far.
 
 
 class Course(Protocol):
@@ -40,7 +42,7 @@ class Course(Protocol):
     patience: float  # Checks with no higher score, after which training stops.
     recency: float  # Step n has this over n as its share of the weights that are checked.
 
-    def lesson(self, step: int, trainable: Params) -> Lesson:
+    def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
         """Steps count from 1. A lesson follows from the seed, its step and these weights."""
 
     def check(self, step: int, learner: Learner) -> Check:
@@ -50,16 +52,13 @@ class Course(Protocol):
 def run(course: Course, budget: Budget, folder: RunFolder | None) -> "State":
     trainer, state = course.trainer, State.resumed(course.trainer, folder)
     budget.resume(state.seconds)
-    total = None if budget.minutes else course.steps
-    with progress("training", total, done=state.step) as bar:
+    with progress("training", None if budget.minutes else course.steps, done=state.step) as bar:
         while not state.stopped_by:
-            lesson, updates_before = (
-                course.lesson(state.step + 1, state.learner.trainable),
-                state.updates,
-            )
+            state.step, updates_before = state.step + 1, state.updates
+            lesson = course.lesson(state.step, state.learner.trainable, state.anchor)
             for update in lesson.updates:
                 state.learner = trainer.update(state.learner, update)
-            state.step, state.updates = state.step + 1, state.updates + len(lesson.updates)
+            state.updates += len(lesson.updates)
 
             if state.step == course.steps or budget.ends_after(state.step):
                 state.stopped_by = "rounds" if state.step == course.steps else "minutes"
@@ -68,6 +67,8 @@ def run(course: Course, budget: Budget, folder: RunFolder | None) -> "State":
                 state.record(lesson.metrics)
                 share = min(course.recency / state.step, 1)
                 state.average = trainer.change.blend(state.average, state.learner.trainable, share)
+            if lesson.sets_anchor:
+                state.anchor = state.average
             if is_checked:
                 candidate = state.learner._replace(trainable=devices.replicate(state.average))
                 state.select(course.check(state.step, candidate), course.patience)
@@ -83,11 +84,12 @@ def run(course: Course, budget: Budget, folder: RunFolder | None) -> "State":
 
 @dataclasses.dataclass
 class State:
-    """All that a checkpoint holds. Past the first three fields it is JSON."""
+    """All that a checkpoint holds. Past the first four fields it is JSON."""
 
     learner: Learner
     average: Params  # Of the learner's recent weights, which evens out the optimiser's noise.
-    kept: Params  # The best fit weights so far: at first, the start's.
+    anchor: Params  # At first, the start's weights.
+    kept: Params  # The best fit weights so far: the same, at first.
     step: int = 0
     updates: int = 0
     seconds: float = 0.0
@@ -105,8 +107,8 @@ class State:
 
     def select(self, check: Check, patience: float) -> None:
         """Keeps the best weights that are fit, and stops once going further buys nothing."""
-        best = self.best
-        is_kept = check.is_fit and (not best or check.score > best["score"] + _ROUNDING)
+        best, margin = self.best, check.margin + _ROUNDING
+        is_kept = check.is_fit and (not best or check.score > best["score"] + margin)
         self.history[-1] |= check.metrics | {"score": check.score, "kept": int(is_kept)}
         if is_kept:
             self.kept = self.average
@@ -133,17 +135,17 @@ class State:
         """The folder's latest state or, where it has none, the first."""
         start = trainer.change.start
         first = folder.earlier_weights(start) if folder else start
-        arrays = trainer.new_learner(first), first, start
+        arrays = trainer.new_learner(first), first, first, start
         if not folder or (saved := folder.restore(arrays)) is None:
             return cls(*arrays)
-        (learner, average, kept), rest = saved
-        return cls(devices.replicate(learner), average, kept, **rest)
+        (learner, *weights), rest = saved
+        return cls(devices.replicate(learner), *weights, **rest)
 
     def save(self, folder: RunFolder, seconds: float) -> None:
         self._require_finite()
-        rest = dict(list(vars(self).items())[3:]) | {"seconds": seconds}
+        rest = dict(list(vars(self).items())[4:]) | {"seconds": seconds}
         # The copy is for the thread that writes it.
-        folder.checkpoint((self.learner, self.average, self.kept), copy.deepcopy(rest))
+        folder.checkpoint((self.learner, self.average, self.anchor, self.kept), copy.deepcopy(rest))
 
     def _require_finite(self) -> None:
         learner = self.learner

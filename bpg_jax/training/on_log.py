@@ -105,7 +105,7 @@ class OnLog:
         lengths = collections.Counter(epoch for epoch, _, _ in self._steps)
         self.steps, self.checks = len(self._steps), set(itertools.accumulate(lengths.values()))
 
-    def lesson(self, step: int, trainable: Params) -> Lesson:
+    def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
         recipe, (epoch, group, weight) = self._recipe, self._steps[step - 1]
         caution = _FADING ** -(epoch / recipe.epochs)
         # A prior counts for less as the evidence grows.

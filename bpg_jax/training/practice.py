@@ -5,23 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bpg_jax.data.batching import Room, Shape, round_up, shuffled, usual
+from bpg_jax.data.batching import shuffled
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
-from bpg_jax.inference.features import Trunk, read_trunks, trunks_of
-from bpg_jax.inference.options import Decoding
-from bpg_jax.inference.sampling import Reply, sample_from_ids
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Params
 from bpg_jax.terminal import log
 from bpg_jax.training.advantages import Settings, relative
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
+from bpg_jax.training.drawing import Drawer, lengths_of, log_ratios
 from bpg_jax.training.loop import Check, Lesson
 from bpg_jax.training.optimiser import Rates
-from bpg_jax.training.pool import Entry, Update, entries_of, in_groups, packer_of
+from bpg_jax.training.pool import Entry, Update, entries_of, in_groups
 from bpg_jax.training.recipe import Recipe
-from bpg_jax.training.rewards import Replies, Reward
+from bpg_jax.training.rewards import Reward
 from bpg_jax.training.steps import Learner
 from bpg_jax.training.trainer import Trainer
 from bpg_jax.training.vetting import Vetting
@@ -29,12 +27,12 @@ from bpg_jax.training.vetting import Vetting
 PROMPTS, REPLIES = 16, 4  # In a step, and to each of them.
 PASSES = 2  # Over a step's replies.
 BATCH = 32  # Replies in an update.
-BEST_SHARE, MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
-REVISITED = 8  # Of those, and of --ml_data, that join each step.
-DISTANCE = 0.03  # What a nat from the first model costs a reply, in deviations of the ratings.
-CAUTION = 1.0  # Standard errors by which a gain must be over 0.
-MOST_STEPS = 500
-USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls as a model widens.
+_BEST_SHARE, _MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
+_REVISITED = 8  # Of those, and of --ml_data, that join each step.
+_CAUTION = 1.0  # Standard errors by which a gain must be over 0,
+_MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
+_MOST_STEPS = 500
+_USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls as a model widens.
 
 
 class Practice:
@@ -56,89 +54,74 @@ class Practice:
         cache_gb: float,
     ) -> None:
         """All `models` are imitated, and those `candidates` that beat the bot's own replies."""
-        self._change, self._reward, self.vetting, self._recipe = change, reward, vetting, recipe
-        self._reader, self._prompts = change.first_model, prompts
-        self._ids = encode_for(change.base, list(prompts)).prompts
-        self._longest_prompt = int(usual(_lengths([*self._ids, *vetting.ids])).max())
-        self.steps = recipe.rounds or MOST_STEPS
-        self.checks = {round(1.5**power) for power in range(4, 50)}  # Each half as late again.
+        self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
+        self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
+        size = recipe.batch_size or BATCH
+        self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, size)
+        self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
 
-        self._before, trunks = self._read(vetting.records, vetting.ids, vetting.before)
-        chosen, self._worths = self._best(candidates)
-        self._worths = np.concatenate([self._worths, np.full(len(models), np.inf)])
-        imitated = candidates.take(chosen) + models
+        def to_imitate(examples: Examples) -> list[Entry]:
+            tokens = self._drawer.packer(examples.prompts, examples.replies)
+            return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
+
+        best, worths = self._best(candidates)
+        imitated, self._worths = best + models, np.r_[worths, [np.inf] * len(models)]
         self._imitated_prompts = {record.prompt for record in imitated.records}
-        self._imitated = self._entries(imitated, cache_gb)
-        self._unrated = self._entries(unrated, cache_gb)
+        self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
+        self.steps = recipe.rounds or _MOST_STEPS
+        self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
 
-        greedy = [
-            Entry(*row)
-            for row in zip(vetting.ids, self._before.examples.replies, trunks, strict=True)
-        ]
-        length = float(_lengths([x.reply for x in self._imitated or greedy]).mean())
+        greedy = self._drawer.entries(self._before, np.zeros(len(vetting.ids)))
+        length = float(lengths_of([x.reply for x in self._imitated or greedy]).mean())
+        critic = critic_setup(start, greedy, 0.5) if recipe.critic == "gtd" else None
         settings = Settings(length, recipe.lam, recipe.clip)
-        critic = critic_setup(change.base, greedy, 0.5) if recipe.critic == "gtd" else None
         self.trainer = Trainer(change, recipe.compiled, settings, critic=critic)
-        width = change.base.policy.output_layer(change.base.params).kernel.shape[1]
+        width = start.policy.output_layer(start.params).kernel.shape[1]
         # The logit scale stays as it is: a sharper bot would explore less.
-        rate = recipe.learning_rate * USUAL_WIDTH / max(width, 64)
+        rate = recipe.learning_rate * _USUAL_WIDTH / max(width, 64)
         self._rates = Rates(rate, recipe.bias_learning_rate)
 
-    @property
-    def imitated(self) -> int:
-        return len(self._imitated)
-
-    def lesson(self, step: int, trainable: Params) -> Lesson:
-        chance = np.random.default_rng([self._recipe.seed, step])
+    def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
+        recipe, reward = self._recipe, self._reward
+        chance = np.random.default_rng([recipe.seed, step])
         if step == 1 and self._imitated:
-            return Lesson(
-                self._updates(self._imitated, self._recipe.epochs, chance),
-                {"imitated": self.imitated},
-            )
+            # A pull toward the start would undo whatever this teaches that the reward cannot see.
+            updates = self._updates(self._imitated, recipe.epochs, chance)
+            return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)
-        ids, groups = [self._ids[row] for row in rows], np.arange(len(rows)) // REPLIES
-        drawn = sample_from_ids(
-            self._change.applied(trainable, "learning"),
-            ids,
-            Decoding(max_tokens=self.vetting.max_tokens),
-            seed=int(chance.integers(2**31)),
-            shape=Shape.of(
-                1.3 * len(rows) * usual(_lengths(self._ids)).mean(), self._longest_prompt
-            ),
-            keep_trunk=True,
+        asked = [self._prompts[row] for row in rows], [self._ids[row] for row in rows]
+        drawn = self._drawer.draw(
+            trainable, *asked, reward.temperature, int(chance.integers(2**31))
         )
-        replies, trunks = self._read([self._prompts[row] for row in rows], ids, drawn)
 
-        ratings, terms = self._reward.terms(replies, groups)
-        first = replies.readings.logprobs
-        distances = np.array([sum(x.logprobs) - y.sum() for x, y in zip(drawn, first, strict=True)])
-        terms["distance"] = -DISTANCE * self._recipe.penalty * distances
+        groups = np.arange(len(rows)) // REPLIES
+        ratings, terms = reward.terms(drawn, groups)
+        terms["distance"] = (
+            -reward.distance_cost * recipe.penalty * self._drawer.moved(drawn, anchor)
+        )
         # A critic is its own baseline, so it is given rewards relative to the whole step's.
-        siblings = groups if self._recipe.critic == "group" else np.zeros_like(groups)
+        siblings = groups if recipe.critic == "group" else np.zeros_like(groups)
         rewards = relative(np.sum(list(terms.values()), axis=0), siblings)
 
-        cached = trunks if self._change.cacheable(1) else [None] * len(rows)
-        entries = [
-            Entry(prompt, np.array(x.token_ids, np.int32), trunk, np.array(x.logprobs), reward)
-            for prompt, x, trunk, reward in zip(ids, drawn, cached, rewards, strict=True)
-        ]
-        metrics = {"reward": _mean(ratings), "distance": _mean(distances)}
-        metrics |= {f"reward/{name}": _mean(values) for name, values in terms.items()}
-        metrics["length"] = _mean(_lengths(replies.examples.replies))
-        entries += self._revisited(metrics["reward"], chance)
+        metrics = {
+            "reward": _mean(ratings),
+            **{f"reward/{name}": _mean(values) for name, values in terms.items()},
+            "distance": _mean(log_ratios(drawn.behaviour, drawn.readings.logprobs)),
+            "length": _mean(lengths_of(drawn.examples.replies)),
+        }
+        entries = self._drawer.entries(drawn, rewards) + self._revisited(metrics["reward"], chance)
         return Lesson(self._updates(entries, PASSES, chance), metrics)
 
     def check(self, step: int, learner: Learner) -> Check:
         vetting = self.vetting
-        drawn = vetting.replies(learner.trainable)
-        gain, error = self._reward.gain(
-            self._before, self._read(vetting.records, vetting.ids, drawn)[0]
-        )
-        broke_down, assured = bool(vetting.alarms(drawn)), gain - CAUTION * error
+        replies = vetting.replies(learner.trainable)
+        after = self._drawer.read(vetting.records, vetting.ids, replies)
+        gain, error = self._reward.gain(self._before, after)
+        broke_down, assured = bool(vetting.alarms(replies)), gain - _CAUTION * error
         log.info(f"Step {step}: held-back prompts gain {gain:.2g}, give or take {error:.1g}.")
         metrics = {"gain": gain, "gain_error": error, "broke_down": int(broke_down)}
-        return Check(assured, assured > 0 and not broke_down, metrics)
+        return Check(assured, assured > 0 and not broke_down, metrics, _MARGIN * error)
 
     def practised(self, steps: int) -> set[Prompt]:
         """The prompts that the first few steps trained on."""
@@ -152,78 +135,38 @@ class Practice:
         orders = {lap: shuffled(np.arange(count), self._recipe.seed, lap) for lap in set(laps)}
         return np.array([orders[lap][place] for lap, place in zip(laps, places, strict=True)])
 
-    def _best(self, candidates: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """The rows worth imitating, and their ratings."""
-        if not len(candidates):
-            return np.zeros(0, int), np.zeros(0)
-        worths, bar = self._reward.assured(candidates), _mean(self._reward.assured(*self._before))
+    def _best(self, candidates: Examples) -> tuple[Examples, np.ndarray]:
+        """Those worth imitating, and their ratings."""
+        if not candidates:
+            return candidates, np.zeros(0)
+        worths = self._reward.assured(candidates)
+        bar = _mean(self._reward.assured(self._before.examples, self._before.readings))
         held = {record.prompt for record in self.vetting.records}
         usable = [x.finished and x.prompt not in held for x in candidates.records]
         order = np.argsort(-worths, kind="stable")
-        is_best = (worths >= worths[order[int(BEST_SHARE * len(order))]]) & (worths > bar)
-        rows = order[(usable & is_best)[order]][:MOST_IMITATED]
-        return rows, worths[rows]
+        is_best = (worths >= worths[order[int(_BEST_SHARE * len(order))]]) & (worths > bar)
+        rows = order[(usable & is_best)[order]][:_MOST_IMITATED]
+        return candidates.take(rows), worths[rows]
 
     def _revisited(self, own_rating: float, chance: np.random.Generator) -> list[Entry]:
         """Some replies to go on imitating: --ml_data, and those that the bot has yet to match."""
-        rows = chance.permutation(len(self._imitated))[:REVISITED]
+        rows = chance.permutation(len(self._imitated))[:_REVISITED]
         entries = [self._imitated[row] for row in rows if self._worths[row] > own_rating]
-        rows = chance.permutation(len(self._unrated))[:REVISITED]
-        weight = self._recipe.ml_weight * PROMPTS * REPLIES / REVISITED
+        rows = chance.permutation(len(self._unrated))[:_REVISITED]
+        weight = self._recipe.ml_weight * PROMPTS * REPLIES / _REVISITED
         return entries + [dataclasses.replace(self._unrated[row], imitation=weight) for row in rows]
 
     def _updates(
         self, entries: list[Entry], passes: int, chance: np.random.Generator
     ) -> list[Update]:
-        room = self._room([x.prompt for x in entries], [x.reply for x in entries])
+        tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
         order = np.concatenate([chance.permutation(len(entries)) for _ in range(passes)])
-        batches = packer_of(entries, room).batches(order)
+        batches, room = tokens.batches(order), tokens.room
         if len(batches) > passes and 2 * len(batches[-1]) < len(batches[0]):
             batches.pop()  # It would cost as much as a full one, and its replies have been seen.
-        return [
-            Update(
-                [[entries[row] for row in rows] for rows in group], room, self._rates, 2 / room.rows
-            )
-            for group in in_groups(batches, self._recipe.accumulate)
-        ]
-
-    def _room(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> Room:
-        """Coarse, so that little is compiled as replies change. Spare rows let batches fill it."""
-        size = self._recipe.batch_size or BATCH
-        prompt, reply = (usual(_lengths(side)).mean() for side in (prompts, replies))
-        tokens = round_up(size * reply / 1.5, bits=1)
-        return Room(
-            2 * size,
-            Shape.of(round_up(tokens * prompt / reply, bits=2), self._longest_prompt),
-            Shape.of(tokens, self.vetting.max_tokens),
-        )
-
-    def _entries(self, examples: Examples, cache_gb: float) -> list[Entry]:
-        if not len(examples):
-            return []
-        tokens = self._room(examples.prompts, examples.replies).packer(
-            examples.prompts, examples.replies
-        )
-        return entries_of(self._change.base, tokens, self._change.cacheable(cache_gb), imitation=1)
-
-    def _read(
-        self, asked: Sequence[Record], ids: list[np.ndarray], drawn: Sequence[Reply]
-    ) -> tuple[Replies, list[Trunk]]:
-        """What the first model makes of these replies. Sampling has already run the trunk."""
-        records = [
-            dataclasses.replace(record, completion=reply.text, finished=reply.finished)
-            for record, reply in zip(asked, drawn, strict=True)
-        ]
-        examples = Examples(records, ids, [np.array(x.token_ids, np.int32) for x in drawn])
-        tokens = self._room(ids, examples.replies).packer(ids, examples.replies)
-        trunks = [reply.trunk for reply in drawn if reply.trunk]
-        if self._change.train_all or not self._reader.policy.has_frozen_states:
-            trunks = trunks_of(self._reader, tokens, np.inf, states=True) or []
-        return Replies(examples, read_trunks(self._reader, tokens, trunks)), trunks
-
-
-def _lengths(sequences: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([len(ids) for ids in sequences])
+        groups = in_groups(batches, self._recipe.accumulate)
+        taken = ([[entries[row] for row in rows] for rows in group] for group in groups)
+        return [Update(each, room, self._rates, 2 / room.rows) for each in taken]
 
 
 def _mean(values: np.ndarray) -> float:

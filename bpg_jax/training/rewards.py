@@ -1,7 +1,7 @@
 """What a reply earns: a judge's opinion or a team's function, as named terms that are summed."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -12,70 +12,71 @@ from bpg_jax.data.words import repeats_a_phrase, words
 from bpg_jax.inference.readings import Readings, read
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
+from bpg_jax.training.drawing import Drawn
 
-DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward.
-FAULT = 1.0  # Standard deviations of the ratings.
-
-
-class Replies(NamedTuple):
-    examples: Examples
-    readings: Readings  # By the model as it was before any ratings.
+_DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward.
+_FAULT = 1.0  # Standard deviations of the ratings.
 
 
 class Reward(Protocol):
     """All but `terms` is on the ratings' own scale."""
 
-    def terms(
-        self, replies: Replies, groups: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    temperature: float  # Of the policy that is trained.
+    distance_cost: float  # For each nat that a reply has moved, in deviations of the ratings.
+
+    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
 
     def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
         """The rating that each reply can be counted on to get."""
 
-    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
+    def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
         """The mean rise in rating between replies to the same prompts, and its standard error."""
 
 
 class JudgeReward:
+    """A judge knows only replies like the rated ones, so the bot explores and moves with care."""
+
+    temperature, distance_cost = 0.7, 0.06
+
     def __init__(self, judge: Judge, reader: Model, rated: Examples) -> None:
         self._judge, self._reader = judge, reader
         # Where raters saw replies with a fault, the judge knows what they think of it.
-        self._fault_costs = FAULT * (1 - _faults(rated).mean(axis=0))
+        self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 
-    def terms(
-        self, replies: Replies, groups: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        judge, described = self._judge, self._judge.describe(*replies)
+    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
         ratings, unit = judge.worth(described), judge.scale.deviation
         return ratings, {
             "judge": (ratings - judge.scale.mean) / unit,
-            "doubt": -DOUBT * judge.doubts(described, groups) / unit,
+            "doubt": -_DOUBT * judge.doubts(described, groups) / unit,
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
 
     def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
         described = self._judge.describe(examples, readings or read(self._reader, examples))
-        return self._judge.worth(described) - DOUBT * self._judge.predict(described).error
+        return self._judge.worth(described) - _DOUBT * self._judge.predict(described).error
 
-    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
-        return self._judge.gain(self._judge.describe(*before), self._judge.describe(*after))
+    def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
+        return self._judge.gain(
+            *(self._judge.describe(x.examples, x.readings) for x in (before, after))
+        )
 
 
 class FunctionReward:
     """The function is the goal itself, so nothing is doubted. A reply that it skips gets NaN."""
 
+    temperature, distance_cost = 1.0, 0.02
+
     def __init__(self, function: Callable[[Record], float | None]) -> None:
         self._function = function
 
-    def terms(
-        self, replies: Replies, groups: np.ndarray
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         ratings = self.assured(replies.examples)
         known = ratings[np.isfinite(ratings)]
         spread = (deviation(known) if len(known) else 0) or np.inf
         # The function sees only the start of a reply that was cut off. Users would see the rest.
-        faults = -FAULT * _faults(replies.examples)[:, 0]
+        faults = -_FAULT * _faults(replies.examples)[:, 0]
         return ratings, {
             "function": (ratings - known.sum() / max(len(known), 1)) / spread,
             "faults": faults,
@@ -84,7 +85,7 @@ class FunctionReward:
     def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
         return np.array([self._function(record) for record in examples.records], float)
 
-    def gain(self, before: Replies, after: Replies) -> tuple[float, float]:
+    def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
         rises = self.assured(after.examples) - self.assured(before.examples)
         if not len(rises := rises[np.isfinite(rises)]):
             return 0.0, 0.0

@@ -64,7 +64,9 @@ class Ours:
 
     def step(self) -> None:
         """A whole step, as the default makes it, against a function that costs nothing."""
-        for update in self.course.lesson(1, self.learner.trainable).updates:
+        for update in self.course.lesson(
+            1, self.learner.trainable, self.course.trainer.change.start
+        ).updates:
             self.learner = self.course.trainer.update(self.learner, update)
         jax.block_until_ready(self.learner)
 
@@ -79,9 +81,11 @@ class Ours:
         distinct = len({tuple(row[: end + 1]) for row in ids for end in range(len(row))})
         sampling = distinct * whole + PROMPTS * REPLIES * TOKENS * (whole + output)
         asked, drawn = REPLIES * sum(map(len, ids)), PROMPTS * REPLIES * TOKENS
-        reading = asked * (head - layer) + drawn * (head + output)  # By the first model.
+        reading = asked * (head - layer) + drawn * (
+            head + output
+        )  # Twice: for the judge, and the KL.
         learning = 3 * asked * (head - layer) + drawn * (3 * head + 2 * output)
-        return {"sample": sampling, "step": sampling + reading + PASSES * learning}
+        return {"sample": sampling, "step": sampling + 2 * reading + PASSES * learning}
 
 
 def large_product(dtype: str) -> tuple[Any, float]:

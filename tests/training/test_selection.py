@@ -27,16 +27,18 @@ def test_the_error_of_the_held_out_score_matches_its_spread_on_noise():
     [
         ([(1, True), (3, True), (2, True)], 2, None),
         ([(1, True), (3, False), (2, True)], 3, None),
+        ([(1, True), (1.1, True), (1.25, True)], 3, None),
+        ([(1, True), (1.1, True)], 1, None),
         ([(1, False), (2, False)], None, None),
         ([(2, True), (2, True), (1, True), (2, True), (9, True)], 1, 4),
     ],
 )
 def test_the_best_fit_weights_are_kept_until_nothing_gains(checks, kept, stopped_after):
-    state = State(None, None, None)
+    state = State(None, None, None, None)
     for step, (score, is_fit) in enumerate(checks, 1):
         state.average, state.step = step, step
         state.history.append({"step": step})
-        state.select(Check(score, is_fit, {}), patience=3)
+        state.select(Check(score, is_fit, {}, margin=0.2), patience=3)
         if state.stopped_by:
             break
     assert (state.kept, state.best and state.best["step"]) == (kept, kept)

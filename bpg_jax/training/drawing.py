@@ -1,0 +1,103 @@
+"""The bot's fresh replies, and what other weights make of them, on the trunk's output alone."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bpg_jax.data.batching import Packer, Room, Shape, round_up, usual
+from bpg_jax.data.examples import Examples
+from bpg_jax.data.records import Record
+from bpg_jax.inference.features import Trunk, read_trunks, trunks_of
+from bpg_jax.inference.options import Decoding
+from bpg_jax.inference.readings import Readings
+from bpg_jax.inference.sampling import Reply, sample_from_ids
+from bpg_jax.inference.scoring import score_examples
+from bpg_jax.models.policy import Params
+from bpg_jax.training.change import Change
+from bpg_jax.training.pool import Entry
+
+
+class Drawn(NamedTuple):
+    examples: Examples
+    readings: Readings  # By the model as it was before any ratings.
+    behaviour: list[np.ndarray]  # log q
+    trunks: list[Trunk]
+    temperature: float
+
+
+class Drawer:
+    """All its batches have a few coarse shapes, so that little is compiled as replies change."""
+
+    def __init__(
+        self, change: Change, prompts: Sequence[np.ndarray], max_tokens: int, batch_size: int
+    ) -> None:
+        self._change, self._max_tokens, self._batch_size = change, max_tokens, batch_size
+        self._prompt_lengths = usual(lengths_of(prompts))
+
+    def draw(
+        self,
+        trainable: Params,
+        asked: Sequence[Record],
+        ids: list[np.ndarray],
+        temperature: float,
+        seed: int,
+    ) -> Drawn:
+        model, lengths = self._change.applied(trainable, "learning"), self._prompt_lengths
+        decoding = Decoding(temperature=temperature, max_tokens=self._max_tokens)
+        shape = Shape.of(1.3 * len(ids) * lengths.mean(), lengths.max())
+        replies = sample_from_ids(model, ids, decoding, seed=seed, shape=shape, keep_trunk=True)
+        return self.read(asked, ids, replies, temperature)
+
+    def read(
+        self,
+        asked: Sequence[Record],
+        ids: list[np.ndarray],
+        replies: Sequence[Reply],
+        temperature: float = 1.0,
+    ) -> Drawn:
+        records = [
+            dataclasses.replace(record, completion=reply.text, finished=reply.finished)
+            for record, reply in zip(asked, replies, strict=True)
+        ]
+        examples = Examples(records, ids, [np.array(x.token_ids, np.int32) for x in replies])
+        tokens, reader = self.packer(examples.prompts, examples.replies), self._change.first_model
+        trunks = [reply.trunk for reply in replies if reply.trunk]
+        if self._change.train_all or not reader.policy.has_frozen_states:
+            trunks = trunks_of(reader, tokens, np.inf, states=True) or []
+        behaviour = [np.array(reply.logprobs) for reply in replies]
+        return Drawn(examples, read_trunks(reader, tokens, trunks), behaviour, trunks, temperature)
+
+    def moved(self, drawn: Drawn, anchor: Params) -> np.ndarray:
+        """Each reply's log q less its log-prob under the `anchor` weights."""
+        model, examples = self._change.applied(anchor, "anchor"), drawn.examples
+        if self._change.train_all:
+            return log_ratios(drawn.behaviour, score_examples(model, examples, drawn.temperature))
+        tokens = self.packer(examples.prompts, examples.replies)
+        read = read_trunks(model, tokens, drawn.trunks, [drawn.temperature] * len(examples))
+        return log_ratios(drawn.behaviour, read.logprobs)
+
+    def entries(self, drawn: Drawn, rewards: np.ndarray) -> list[Entry]:
+        examples = drawn.examples
+        trunks = [None] * len(examples) if self._change.train_all else drawn.trunks
+        rows = zip(
+            examples.prompts, examples.replies, trunks, drawn.behaviour, rewards, strict=True
+        )
+        return [Entry(*row, temperature=drawn.temperature) for row in rows]
+
+    def packer(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> Packer:
+        """A batch holds a power of two of reply tokens, and has spare rows to fill them."""
+        prompt, reply = (usual(lengths_of(side)).mean() for side in (prompts, replies))
+        tokens = round_up(self._batch_size * reply / 1.5, bits=1)
+        of_prompts = Shape.of(round_up(tokens * prompt / reply, bits=2), self._prompt_lengths.max())
+        room = Room(2 * self._batch_size, of_prompts, Shape.of(tokens, self._max_tokens))
+        return room.packer(prompts, replies)
+
+
+def lengths_of(sequences: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([len(ids) for ids in sequences])
+
+
+def log_ratios(above: Sequence[np.ndarray], below: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([x.sum() - y.sum() for x, y in zip(above, below, strict=True)])
