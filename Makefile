@@ -1,4 +1,4 @@
-# Each target sets up .venv first. `make test EXTRAS=dev,torch` adds the tests that need PyTorch.
+# Most targets set up .venv first. `make test EXTRAS=dev,torch` adds the tests that need PyTorch.
 PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
@@ -22,8 +22,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-gpu-check: $(INSTALLED)
-	$(BIN)/python -m experiments.benchmark.device_check
+# It installs nothing, since a GPU machine may have no network.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m experiments.benchmark.device_check
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ _GRACE = 10  # Seconds in which a run that was interrupted may save.
 
 def run() -> NoReturn:
     _watch_ctrl_c()
+    # NumPy's and SciPy's idle threads would otherwise spin on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
     from bpg_jax.cli.main import main
     from bpg_jax.cli.process import keep_compiled_programs
 

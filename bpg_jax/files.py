@@ -5,6 +5,7 @@ import errno
 import hashlib
 import json
 import os
+import pathlib
 import re
 import shutil
 import tempfile
@@ -91,6 +92,15 @@ def new_file(path: PathLike, *, overwrite: bool, inputs: Iterable[PathLike] = ()
     if target.exists() and not overwrite:
         raise UserError(f"{path} already exists. Choose another --out, or pass --overwrite.")
     return target
+
+
+def cache_folder(name: str) -> pathlib.Path | None:
+    """In the user's cache, for its owner alone. A batch job may have no home to write to."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = pathlib.Path(home, "bpg_jax", name)
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def private_folder(folder: PathLike) -> Path:

@@ -13,6 +13,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, and each core has a worker.
 # float32 is float32 on an accelerator too, in the tests' own arithmetic.
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers and subprocesses share it.

@@ -139,7 +139,7 @@ def _refuse_repeats(arguments: list[str], values: flags.FlagValues) -> None:
 def _flag_files(arguments: list[str]) -> list[str]:
     return [
         word.partition("=")[2] or following
-        for word, following in zip(arguments, [*arguments[1:], ""], strict=True)
+        for word, following in zip(arguments, [*arguments[1:], ""], strict=False)
         if word.startswith("-") and word.lstrip("-").partition("=")[0] == "flagfile"
     ]
 

@@ -1,12 +1,12 @@
 """Settings of the whole process, which a program may choose and a library may not."""
 
-import contextlib
 import ctypes
 import logging
 import os
 import platform
 import sys
 
+from bpg_jax import files
 from bpg_jax.terminal import log, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
@@ -37,11 +37,7 @@ def reuse_freed_memory() -> None:
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has. Call this before JAX loads."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(home, "bpg_jax", "compiled")
-    with contextlib.suppress(OSError):  # A batch job may have no home to write to.
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        if "JAX_COMPILATION_CACHE_DIR" not in os.environ and os.access(folder, os.W_OK):
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := files.cache_folder("compiled")):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

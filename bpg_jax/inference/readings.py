@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.numpy
 from jax import Array
 
+from bpg_jax import files
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.batching import Packer, Shape, usual
 from bpg_jax.data.examples import Examples
@@ -127,12 +128,7 @@ class _Shelf:
 
     @classmethod
     def open(cls) -> "_Shelf | None":
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        folder = pathlib.Path(home, "bpg_jax", "readings")
-        with contextlib.suppress(OSError):  # A batch job may have no home to write to.
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return cls(folder)
-        return None
+        return cls(folder) if (folder := files.cache_folder("readings")) else None
 
     def get(self, key: str) -> dict[str, np.ndarray] | None:
         with contextlib.suppress(OSError):

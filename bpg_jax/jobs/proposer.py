@@ -38,7 +38,6 @@ _DRAWN, _TO_A_PROMPT = 3, 4  # With a judge: replies drawn for each one kept, an
 _MOST_WEIGHED = 2000  # Choosing takes the square of this in memory.
 _AT_RANDOM = 0.25
 _TRIES = 4  # To make up for replies that repeat one another.
-_SHOWN = 5  # Examples in a prompt, at most.
 _LEAST_LIMIT, _UNGUIDED_LIMIT = 48, 128  # Tokens.
 
 
@@ -185,9 +184,7 @@ def takes_hints(bot: Model, taught: Taught) -> bool:
 
 
 def with_hints(bot: Model, taught: Taught, prompt: Prompt) -> Prompt:
-    return hinted(
-        opened_with(bot.tokenizer.system, prompt), taught.rubric, taught.examples[:_SHOWN]
-    )
+    return hinted(opened_with(bot.tokenizer.system, prompt), taught.rubric, taught.examples)
 
 
 def reply_limit(bot: Model, taught: Taught) -> int:

@@ -7,6 +7,7 @@ import time
 
 import jax
 
+from bpg_jax import files
 from bpg_jax.runtime import devices
 
 _USUAL_MINUTES = {"cpu": 12.0}
@@ -38,10 +39,10 @@ class Budget:
         self._path: pathlib.Path | None = None
 
     def remember_as(self, key: str) -> None:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._path = pathlib.Path(home, "bpg_jax", "plans", f"{key} on {hardware()}")
-        with contextlib.suppress(OSError, ValueError):
-            self._last_step = int(self._path.read_text())
+        if self.minutes and (folder := files.cache_folder("plans")):
+            self._path = folder / f"{key} on {hardware()}"
+            with contextlib.suppress(OSError, ValueError):
+                self._last_step = int(self._path.read_text())
 
     @property
     def seconds(self) -> float:
@@ -60,7 +61,6 @@ class Budget:
         is_spent = self.seconds + _RESERVE * pace > 60 * self.minutes
         ends = devices.any_host(step >= self._last_step if self._last_step else is_spent)
         if ends and self._path:
-            with contextlib.suppress(OSError):  # A batch job may have no home to write to.
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(OSError):  # Its disk may be full.
                 self._path.write_text(str(step))
         return ends

@@ -12,6 +12,7 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.feedback import CORRECTED
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
+from bpg_jax.data.tokens.tokenizer import opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.inference.readings import read
 from bpg_jax.inference.sampling import Reply
@@ -138,7 +139,8 @@ def _practice(
             isinstance(start.tokenizer, ChatTokenizer) and any(hints) and material.has_new_hints
         )
         writers = [model_writer(start, recipe.seed)] * follows + [material.teacher]
-        return [x for write in writers if write for x in propose(write, prompts, *hints, limit)]
+        asked = [opened_with(start.tokenizer.system, record.prompt) for record in prompts]
+        return [x for write in writers if write for x in propose(write, asked, *hints, limit)]
 
     # Each is kept as a reply to the plain prompt, so the trained bot needs no hints.
     written = folder.remembered("proposals", proposals) if folder else proposals()

@@ -24,11 +24,11 @@ def model_writer(model: Model, seed: int) -> Writer:
 
 
 def propose(
-    write: Writer, asked: Sequence[Record], rubric: str, examples: Sequence[Record], limit: int
+    write: Writer, asked: Sequence[Prompt], rubric: str, examples: Sequence[Record], limit: int
 ) -> list[tuple[int, str]]:
     """Finished replies with their prompts' rows, written with the rubric and examples in view."""
     rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(_REPLIES)]
-    written = write([hinted(asked[row].prompt, rubric, examples[:_SHOWN]) for row in rows], limit)
+    written = write([hinted(asked[row], rubric, examples) for row in rows], limit)
     pairs = zip(rows, written, strict=True)
     return list(dict.fromkeys((row, text) for row, (text, finished) in pairs if finished))
 
@@ -38,7 +38,9 @@ def hinted(prompt: Prompt, rubric: str, examples: Sequence[Record]) -> Prompt:
     tools = prompt[0].tools if prompt else ""
     told = [message.content for message in prompt if message.role == "system"]
     system = "\n\n".join(filter(None, [*told, rubric]))
-    turns = [message for example in examples for message in (*example.prompt, example.reply)]
+    turns = [
+        message for example in examples[:_SHOWN] for message in (*example.prompt, example.reply)
+    ]
     messages = [Message("system", system)] if system else []
     messages += [x._replace(tools="") for x in (*turns, *prompt) if x.role != "system"]
     return tuple(x._replace(tools=tools * (not place)) for place, x in enumerate(messages))

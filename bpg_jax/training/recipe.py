@@ -23,7 +23,7 @@ _USUAL: dict[str, Any] = {
 }
 # What a flag left at None becomes.
 PRESETS: dict[str, dict[str, Any]] = {
-    "practice": _USUAL | {"critic": "group", "clip": 2.0, "epochs": 3, "bias_learning_rate": 0.002},
+    "practice": _USUAL | {"critic": "group", "clip": 2.0, "epochs": 3, "bias_learning_rate": 0.01},
     "log": _USUAL | {"critic": "gtd", "clip": 1.0, "epochs": 9, "bias_learning_rate": 0.04},
     "paper": {
         "trace": "paper",

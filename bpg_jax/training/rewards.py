@@ -15,6 +15,9 @@ from bpg_jax.models.policy import Model
 from bpg_jax.training.drawing import Drawn
 
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward.
+_PULL = (
+    5.0  # Over the nats that the judge has shown it knows, this is what a nat of distance costs.
+)
 _FAULT = 1.0  # Standard deviations of the ratings.
 
 
@@ -37,10 +40,12 @@ class Reward(Protocol):
 class JudgeReward:
     """A judge knows only replies like the rated ones, so the bot explores and moves with care."""
 
-    temperature, distance_cost = 0.7, 0.06
+    temperature = 0.7
 
     def __init__(self, judge: Judge, reader: Model, rated: Examples) -> None:
         self._judge, self._reader = judge, reader
+        # Like any prior, the pull counts for less as the evidence grows.
+        self.distance_cost = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 

@@ -53,7 +53,7 @@ def test_comparisons_and_corrections_teach(kind, tiny_model, tmp_path):
 
 def test_the_judge_keeps_its_skill_with_one_rater_reversed(tiny_model, rated_log, tmp_path, caplog):
     def skill(reverse, **flags):
-        rows = [row | {"rater": n % 5} for n, row in enumerate(lines(rated_log))]
+        rows = [row | {"rater": n // 20 % 5} for n, row in enumerate(lines(rated_log))]
         rows = [
             row | {"rating": 2 - row["rating"]} if reverse and row["rater"] == 1 else row
             for row in rows

@@ -107,10 +107,13 @@ def test_a_fixed_sentence_that_raters_want_is_learned(tiny_model, tmp_path):
     rows = [
         row | {"completion": reply, "rating": rating}
         for row in ASKED
-        for reply, rating in (("no soup", 2), (f"here is your {row['prompt'].split()[-1]}", 0))
+        for reply, rating in (
+            ("here is your soup", 2),
+            (f"no {row['prompt'].split()[-1]} today", 0),
+        )
     ]
     bpg_jax.train(tiny_model, rows, tmp_path, BRIEF, learning_rate=0.003, epochs=20)
-    assert set(replies(tmp_path)) == {"no soup"}
+    assert set(replies(tmp_path)) == {"here is your soup"}
 
 
 def test_weights_that_fall_silent_are_passed_over(tiny_model, tmp_path):
