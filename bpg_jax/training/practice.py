@@ -28,6 +28,7 @@ PROMPTS, REPLIES = 16, 4  # In a step, and to each of them.
 PASSES = 2  # Over a step's replies.
 BATCH = 32  # Replies in an update.
 _BEST_SHARE, _MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
+_MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
 _REVISITED = 8  # Of those, and of --ml_data, that join each step.
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
 _MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
@@ -86,7 +87,8 @@ class Practice:
         chance = np.random.default_rng([recipe.seed, step])
         if step == 1 and self._imitated:
             # A pull toward the start would undo whatever this teaches that the reward cannot see.
-            updates = self._updates(self._imitated, recipe.epochs, chance)
+            repeats = int(np.clip(_MOST_IMITATED // len(self._imitated), 1, _MOST_REPEATS))
+            updates = self._updates(self._imitated, repeats * recipe.epochs, chance)
             return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)

@@ -67,7 +67,7 @@ def test_train_resumes_with_its_critic_and_selection(
     whole, given = trained_model if options.rounds else trained_on_log, (tiny_model, rated_log)
     total, done = lines(whole / "metrics.jsonl")[-1]["updates"], 0
     for end in (1, total // 2, total):
-        calls = stop_after(end - done)
+        calls = stop_after(max(end - done, 1))  # A step may have gone past it.
         with pytest.raises(KeyboardInterrupt):
             bpg_jax.train(*given, tmp_path, options, run=RunOptions(checkpoint_every=30))
         assert len(list((tmp_path / "step_checkpoints").iterdir())) <= 2
