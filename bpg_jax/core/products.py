@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+_FEW_ROWS = 128
+
 
 def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     """An einsum of operands rounded to `dtype`, accumulated and returned in float32.
@@ -17,6 +19,18 @@ def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
     if dtype == "float32":
         return jnp.einsum(subscripts, a, b, precision="highest")
     return _rounded(subscripts, dtype, a, b)
+
+
+def dense(x: Array, weight: Array, dtype: str) -> Array:
+    """x [N, I] times the transpose of weight [O, I].
+
+    On a CPU, XLA repacks a product's right operand every time, which for a few rows takes longer
+    than the arithmetic. So the weights go on the left, and barriers stop XLA from swapping back.
+    """
+    if len(x) > _FEW_ROWS or jax.default_backend() != "cpu":
+        return product("ni,oi->no", x, weight, dtype)
+    fixed = jax.lax.optimization_barrier
+    return fixed(product("oi,in->on", weight, fixed(x.T), dtype)).T
 
 
 def _forward(subscripts: str, dtype: str, a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bpg_jax.core.products import product
+from bpg_jax.core.products import dense, product
 from bpg_jax.models.policy import Params
 from bpg_jax.models.transformer.architecture import BlockShape, Layer
 from bpg_jax.models.transformer.attention import Kernel
@@ -48,7 +48,7 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         weight = self.param("weight", nn.initializers.normal(0.02), (self.features, x.shape[1]))
-        y = product("ni,oi->no", x, weight, self.dtype)
+        y = dense(x, weight, self.dtype)
         if self.has_variable("params", "lora_a"):
             a, b = (self.variables["params"][name] for name in ("lora_a", "lora_b"))
             low = product("ni,ri->nr", x, a, self.dtype)
