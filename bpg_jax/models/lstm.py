@@ -18,7 +18,16 @@ from bpg_jax.core.products import product
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.errors import UserError
 from bpg_jax.models import recurrence
-from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Role, Taps, logit_scale
+from bpg_jax.models.policy import (
+    Batch,
+    Features,
+    Lanes,
+    OutputLayer,
+    Params,
+    Role,
+    Taps,
+    logit_scale,
+)
 from bpg_jax.runtime import devices
 
 
@@ -161,6 +170,10 @@ class LstmPolicy:
     def has_frozen_states(self) -> bool:
         return True
 
+    @property
+    def takes_lanes(self) -> bool:
+        return False
+
     def init(self, key: Array) -> Params:
         one = (jnp.zeros(1, jnp.int32), Ragged(jnp.ones(1, jnp.int32), 1, 1))
         network = Network(self).init(key, Batch(*one, *one))["params"]
@@ -201,7 +214,9 @@ class LstmPolicy:
     def critic_features(self, reply_features: Array) -> Array:
         return reply_features[:, : self.hidden_size]
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Any, Array]:
+    def prefill(
+        self, params: Params, prompt_ids: Array, prompts: Ragged, opening: int = 0
+    ) -> tuple[Any, Array]:
         zeros = jnp.zeros((len(prompts.lengths), self.hidden_size))
         memory = self._call(params, "encode", prompt_ids, prompts)
         return DecoderState(memory, (zeros, zeros), (zeros, zeros)), jnp.zeros((len(prompt_ids), 0))
@@ -209,8 +224,11 @@ class LstmPolicy:
     def select(self, state: Any, rows: np.ndarray) -> Any:
         return devices.take_rows(state, rows)
 
+    def with_room(self, state: Any, tokens: int) -> Any:
+        return state
+
     def decode_step(
-        self, params: Params, state: Any, previous_ids: Array, step: int
+        self, params: Params, state: Any, previous_ids: Array, step: Any, lanes: Lanes | None = None
     ) -> tuple[Any, Array, Taps]:
         lower, top, hidden, features = self._step(params, state, previous_ids)
         return state._replace(lower=lower, top=top), hidden, Taps(features, features)

@@ -59,6 +59,16 @@ class Taps(NamedTuple):
     states: Array  # [B, S]
 
 
+class Lanes(NamedTuple):
+    """The W distinct computations that a step of decoding needs for its B rows.
+
+    Rows with the same prompt and the same tokens so far share a lane. An ended row needs none.
+    """
+
+    rows: np.ndarray  # [W]: a row in each lane
+    of_rows: np.ndarray  # [B]: each row's lane
+
+
 class OutputLayer(NamedTuple):
     """logits = hidden @ kernel.T + bias"""
 
@@ -91,6 +101,13 @@ class Policy(Protocol):
     def has_frozen_states(self) -> bool:
         """Whether the judge's states come from within the trunk, so that training leaves them."""
 
+    @property
+    def hidden_size(self) -> int: ...
+
+    @property
+    def takes_lanes(self) -> bool:
+        """Whether decoding can share work among rows: `Lanes`, and their prompts' opening."""
+
     def roles(self, params: Params) -> Any:
         """The freeze mask: `params` with a `Role` in place of each array."""
 
@@ -108,8 +125,13 @@ class Policy(Protocol):
     def critic_features(self, reply_features: Array) -> Array:
         """[N, F] to the [N, C] that the critic sees."""
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Any, Array]:
-        """What decoding needs of the prompts, every leaf with B rows, and their features [M, P]."""
+    def prefill(
+        self, params: Params, prompt_ids: Array, prompts: Ragged, opening: int = 0
+    ) -> tuple[Any, Array]:
+        """What decoding needs of the prompts, and their features [M, P].
+
+        The first `opening` tokens are the same in every prompt, and are no prompt's last.
+        """
 
     def select(self, state: Any, rows: np.ndarray) -> Any:
         """The state of these rows of `prefill`'s result, or of a later state. Called outside `jit`.
@@ -117,13 +139,16 @@ class Policy(Protocol):
         A prompt's row may be repeated. -1 gives a row that only fills the batch.
         """
 
-    def decode_step(
-        self, params: Params, state: Any, previous_ids: Any, step: int
-    ) -> tuple[Any, Array, Taps]:
-        """The next state, the hidden state [B, H] that predicts the next token, and its taps.
+    def with_room(self, state: Any, tokens: int) -> Any:
+        """A selected state that can hold replies of this length. Called outside `jit`."""
 
-        The first call is given each prompt's last token. It is called outside `jit`, compiles its
-        own parts, and may overwrite `state`.
+    def decode_step(
+        self, params: Params, state: Any, previous_ids: Any, step: Any, lanes: Lanes | None = None
+    ) -> tuple[Any, Array, Taps]:
+        """The next state, the hidden state that predicts the next token, and its taps.
+
+        Those have a row for each lane, if there are `lanes`. The first call is given each prompt's
+        last token. Outside `jit` it compiles its own parts. It may overwrite `state`.
         """
 
 

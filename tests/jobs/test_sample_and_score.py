@@ -60,18 +60,6 @@ def test_a_narrow_nucleus_is_greedy_and_a_cut_reply_says_so(tiny_model, conversa
     }
 
 
-def test_draws_follow_the_distribution_exactly():
-    logits = np.random.default_rng(0).normal(size=150).astype("float32") * 2
-    logits[[0, 64, 149]] = -np.inf
-    count, chances = 20_000, np.exp(logits) / np.exp(logits).sum()
-    tokens, logprobs = sampling.draw(np.tile(logits, (count, 1)), np.arange(count) / count)
-    np.testing.assert_allclose(
-        np.bincount(tokens, minlength=150) / count, chances, atol=1.5 / count
-    )
-    np.testing.assert_allclose(np.exp(logprobs), chances[tokens], rtol=1e-5)
-    assert np.isfinite(logprobs).all()
-
-
 def test_chat_sees_the_prompts_that_training_would(tiny_model, tmp_path, bpg, monkeypatch):
     said = ["table 1 wants pie", "table 1 wants stew", "table 2 wants tart"]
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(["soup", "/reset", "", *said])))

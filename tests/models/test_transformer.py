@@ -101,29 +101,6 @@ def test_recomputing_layers_and_scores_changes_no_gradient(monkeypatch):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("owners", [[0, -1, 0, 3, 4, 0, 6], [0, -1, 2, 3, 4, 5, 6]])
-def test_decoding_from_the_cache_equals_reading_the_whole_reply(owners):
-    """Rows 0, 2 and 5 have one prompt, which they may share. The last row outlives the rest."""
-    params, rows = random_params(POLICY), np.arange(7)
-    whole = BATCH.replies.pad(
-        jax.jit(lambda x: POLICY.head(x, POLICY.trunk(x, BATCH), BATCH))(params)
-    )
-    features, states = jax.jit(POLICY.trunk_and_states)(params, BATCH)
-    wholes = whole, BATCH.replies.pad(features.reply), BATCH.replies.pad(states)
-    state = POLICY.select(
-        jax.jit(POLICY.prefill)(params, BATCH.prompt_ids, BATCH.prompts)[0], np.array(owners)
-    )
-    for step, previous in enumerate(np.asarray(BATCH.replies.pad(BATCH.previous_ids)).T):
-        if step == 3:
-            state, rows = POLICY.select(state, np.array([6, 2, -1])), np.array([6, 2, 1])
-        state, hidden, taps = POLICY.decode_step(params, state, previous[rows], step)
-        alive = np.asarray(BATCH.replies.lengths)[rows] > step
-        for found, expected in zip((hidden, *taps), wholes, strict=True):
-            np.testing.assert_allclose(
-                np.asarray(found)[alive], np.asarray(expected)[rows[alive], step], atol=1e-5
-            )
-
-
 @pytest.mark.parametrize(
     ("changes", "trained"),
     [

@@ -17,7 +17,8 @@ import pytest
 import bpg_jax
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated
-from bpg_jax.inference import sampling
+from bpg_jax.inference import sampling, token_loop
+from bpg_jax.inference.choosing import Dice, Rule
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.huggingface.families import FAMILIES
@@ -155,15 +156,16 @@ def test_training_and_sampling_lower_for_tpu_and_cuda(
     learner, (data, _) = trainer.new_learner(), minibatch(entries_of(model, tokens, 0), tokens.room)
     update = functools.partial(steps.update, trainer.program._replace(policy=policy))
 
-    def first_token(params, shards):
-        state = policy.select(sampling.prefill(policy, params, shards)[0], np.arange(8))
-        _, hidden, _ = policy.decode_step(params, state, np.zeros(8, np.int32), 0)
-        return sampling.choose(
-            dtype, False, True, policy.output_layer(params), hidden, np.zeros(8), 1.0, 0.9
-        )
+    def first_tokens(params, shards):
+        state = policy.select(sampling.prefill(policy, 0, params, shards)[0], np.arange(8))
+        program = token_loop.Program(policy, Rule(dtype, greedy=False, nucleus=True), True)
+        weights, dice = (params, policy.output_layer(params)), Dice(np.zeros((2, 8)), 1.0, 0.9)
+        return token_loop.several(
+            program, weights, policy.with_room(state, 8), np.zeros(8, np.int32), 0, dice
+        )[1]
 
     for text in (
         lowered(update, learner, None, trainer.constants, data, Rates(1e-3)),
-        lowered(first_token, model.params, data.batch[:2]),
+        lowered(first_tokens, model.params, data.batch[:2]),
     ):
         assert ("xbf16>" in text) == (dtype == "bfloat16")

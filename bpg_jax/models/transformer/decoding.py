@@ -1,4 +1,7 @@
-"""The keys and values that decoding keeps. Replies to one prompt share that prompt's."""
+"""One token a row through a block, and the keys and values that decoding keeps for it.
+
+Those are kept once: an opening that all prompts have, the rest of each prompt, and each reply.
+"""
 
 import functools
 from typing import NamedTuple
@@ -9,20 +12,18 @@ import numpy as np
 from jax import Array
 
 from bpg_jax.data.batching import round_up
-from bpg_jax.models.policy import Params
-from bpg_jax.models.transformer.attention import Softmax
+from bpg_jax.models.policy import Lanes, Params
+from bpg_jax.models.transformer.attention import Kernel, Softmax
 from bpg_jax.models.transformer.blocks import Kind
 from bpg_jax.runtime import devices
 
 Cache = tuple[Array, Array]  # Keys and values, each [rows, groups, slots, D].
-_LEAST_ROOM = 32
 
 
 class Prompts(NamedTuple):
-    """Each ends at the last slot, so a slot's distance from a reply's token is the same in all."""
-
-    firsts: Array  # [P]: the slot of each one's first token.
-    caches: tuple[Cache, ...]  # One for each layer.
+    lasts: Array  # [P]: the position of each one's last token.
+    rests: tuple[Cache, ...]  # One for each layer, from where the opening ends.
+    openings: tuple[Cache | None, ...]  # The same, with a row for each device.
 
 
 class Seating(NamedTuple):
@@ -35,81 +36,136 @@ class Seating(NamedTuple):
 
 class DecodeState(NamedTuple):
     prompts: Prompts
-    replies: tuple[Cache, ...]  # Empty before the first step.
+    replies: tuple[Cache, ...]  # Empty until room is made.
     seating: Seating
 
 
-def seated(prompts: Prompts, owners: np.ndarray, replies: tuple[Cache, ...]) -> DecodeState:
+def seated(prompts: Prompts, owners: np.ndarray) -> DecodeState:
     """`owners` gives each row's prompt, or -1 for a row that only fills the batch."""
-    rows = np.flatnonzero(owners >= 0)
-    kept, tables = np.unique(owners[rows], return_inverse=True)
-    seats = np.array([(tables[:i] == table).sum() for i, table in enumerate(tables)])
-    count, size = round_up(len(kept), bits=1), round_up(seats.max() + 1, bits=1)
-    if count * size > 2 * len(owners):  # They are too uneven to share.
-        kept, tables, seats = owners[rows], np.arange(len(rows)), np.zeros_like(seats)
-        count, size = len(owners), 1
-    grid = np.zeros((count + -count % devices.count(), size), np.int32)
-    grid[tables, seats] = rows
-    places = np.zeros((2, len(owners)), np.int32)
-    places[:, rows] = tables, seats
-    chosen = devices.take_rows(prompts, np.resize(kept, len(grid)))
-    return DecodeState(chosen, replies, devices.replicate(Seating(places[0], places[1], grid)))  # type: ignore[arg-type]
+    if devices.count() > 1:  # A device that had no prompt has read no opening.
+        first = np.zeros(devices.count(), np.int32)
+        prompts = prompts._replace(openings=devices.take_rows(prompts.openings, first))
+    seats = round_up(np.bincount(owners[owners >= 0]).max(), bits=1)
+    if len(prompts.lasts) * seats > 2 * len(owners):  # They are too uneven to share.
+        prompts, seats = _only(prompts, owners.clip(0)), 1
+        owners = np.where(owners < 0, -1, np.arange(len(owners)))
+    return DecodeState(prompts, (), _seating(owners, len(prompts.lasts), seats))
 
 
-def with_room(state: DecodeState, step: int) -> list[Cache]:
-    """The replies' caches. A step reads all of one, so they grow in stages."""
-    if state.replies and step < state.replies[0][0].shape[2]:
-        return list(state.replies)
+def narrowed(state: DecodeState, rows: np.ndarray) -> DecodeState:
+    """The shapes follow from the number of rows alone, so that few are compiled."""
+    prompts, owners = state.prompts, np.where(rows < 0, -1, np.asarray(state.seating.prompts)[rows])
+    if len(prompts.lasts) > len(rows):
+        kept, owners[rows >= 0] = np.unique(owners[rows >= 0], return_inverse=True)
+        prompts = _only(prompts, np.resize(kept, len(rows)))
+    seating = _seating(owners, len(prompts.lasts), state.seating.rows.shape[1])
+    return DecodeState(prompts, devices.take_rows(state.replies, rows), seating)
+
+
+def _only(prompts: Prompts, numbers: np.ndarray) -> Prompts:
+    lasts, rests = devices.take_rows((prompts.lasts, prompts.rests), numbers)
+    return Prompts(lasts, rests, prompts.openings)
+
+
+def _seating(owners: np.ndarray, prompts: int, seats: int) -> Seating:
+    rows = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
+    seat_of, grid = np.zeros(len(owners), np.int32), np.zeros((prompts, seats), np.int32)
+    seat_of[rows] = np.arange(len(rows)) - np.searchsorted(owners[rows], owners[rows])
+    grid[owners[rows], seat_of[rows]] = rows
+    return devices.replicate(Seating(owners.clip(0).astype(np.int32), seat_of, grid))  # type: ignore[arg-type]
+
+
+def with_room(state: DecodeState, tokens: int) -> DecodeState:
     if state.replies:
-        return [_grown(cache, round_up(step + 1, bits=2)) for cache in state.replies]
-    return [_empty(cache, len(state.seating.seats)) for cache in state.prompts.caches]
+        return state._replace(replies=tuple(_grown(cache, tokens) for cache in state.replies))
+    rows = len(state.seating.seats)
+    return state._replace(replies=tuple(_empty(like, rows, tokens) for like in state.prompts.rests))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _empty(like: Cache, rows: int) -> Cache:
-    zeros = jnp.zeros((rows, like[0].shape[1], _LEAST_ROOM, like[0].shape[3]), like[0].dtype)
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _empty(like: Cache, rows: int, room: int) -> Cache:
+    zeros = jnp.zeros((rows, like[0].shape[1], room, like[0].shape[3]), like[0].dtype)
     return devices.laid_out((zeros, zeros), by_rows=True)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _grown(cache: Cache, room: int) -> Cache:
-    return jax.tree.map(
-        lambda x: jnp.pad(x, [(0, 0), (0, 0), (0, room - x.shape[2]), (0, 0)]), cache
-    )
+    padding = [(0, 0), (0, 0), (0, room - cache[0].shape[2]), (0, 0)]
+    return devices.laid_out(jax.tree.map(lambda x: jnp.pad(x, padding), cache), by_rows=True)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=6)
-def through_block(
-    kind: Kind,
-    params: Params,
-    x: Array,
-    step: int,
-    where: tuple[Array, Seating],
-    prompt: Cache,
-    reply: Cache,
+class Past(NamedTuple):
+    """What a layer's new tokens look back on, apart from their own replies."""
+
+    step: Array | int
+    lasts: Array
+    seating: Seating
+    rest: Cache
+    opening: Cache | None
+
+
+def through_lanes(
+    kind: Kind, params: Params, x: Array, positions: Array, past: Past, reply: Cache, lanes: Lanes
 ) -> tuple[Array, Cache]:
-    """The output at one new token a row, and the reply's cache with that token in it.
+    """The output at each lane's new token, and the replies' cache with that token in it.
 
-    Step 0 is given the prompt's last token, so the prompt's own copy of that is hidden.
+    Products go by lane and attention by row, so rows that part have nothing to copy. Each is a
+    program of its own, or every number of lanes would be compiled for every size of cache.
     """
-    (firsts, seating), last = where, prompt[0].shape[2] - 1
-    queries, *new = kind.apply("project", params, x, last + step - firsts[seating.prompts])
+    heads = _taken(_apply(kind, "project", params, x, positions), lanes.of_rows)
+    attended, reply = _attend(kind.kernel, heads, past, reply)
+    return _apply(kind, "finish", params, x, _taken(attended, lanes.rows)), reply
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnames="reply")
+def through_rows(
+    kind: Kind, params: Params, x: Array, positions: Array, past: Past, reply: Cache
+) -> tuple[Array, Cache]:
+    """The same, where each row is its own lane."""
+    attended, reply = _attend(kind.kernel, kind.apply("project", params, x, positions), past, reply)
+    return kind.apply("finish", params, x, attended), reply
+
+
+_apply = jax.jit(Kind.apply, static_argnums=(0, 1))
+_taken = jax.jit(lambda tree, rows: jax.tree.map(lambda x: x[rows], tree))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnames="reply")
+def _attend(
+    kernel: Kernel, heads: tuple[Array, Array, Array], past: Past, reply: Cache
+) -> tuple[Array, Cache]:
+    """Step 0 is given the prompt's last token, so the prompt's own copy of that is hidden."""
+    (queries, *new), (step, lasts, seating, rest, opening) = heads, past
     keys, values = (
         jax.lax.dynamic_update_index_in_dim(old, part.astype(old.dtype), step, 2)
         for old, part in zip(reply, new, strict=True)
     )
-    read = jax.vmap(functools.partial(Softmax.of, dtype=kind.dtype))
-    recent = kind.kernel.sees(step - jnp.arange(keys.shape[2]))
-    own = read(queries[:, None], keys, values, jnp.tile(recent, (len(x), 1, 1)))
+    recent = kernel.sees(step - jnp.arange(keys.shape[2]))
+    seen = _read(kernel, queries[:, None], (keys, values), recent)
 
-    slots, seats = jnp.arange(last + 1), seating.rows.shape[1]
-    visible = kind.kernel.sees(last + step - slots) & (slots >= firsts[:, None]) & (slots < last)
-    shared = read(queries[seating.rows], *prompt, jnp.tile(visible[:, None], (1, seats, 1)))
+    opened = opening[0].shape[2] if opening else 0
+    behind = lasts[:, None, None] - jnp.arange(opened, opened + rest[0].shape[2])
+    by_seat = _read(kernel, queries[seating.rows], rest, (behind > 0) & kernel.sees(behind + step))
+    seats = seating.prompts * seating.rows.shape[1] + seating.seats
+    seen = seen.plus(jax.tree.map(lambda part: part[seats], by_seat))
 
-    def by_row(part: Array) -> Array:
-        return part.reshape(*part.shape[:2], -1, seats, part.shape[3])[
-            seating.prompts, :, :, seating.seats
-        ]
+    if opening:
+        by_device = len(opening[0]), -1
+        behind = lasts[seating.prompts].reshape(*by_device, 1) - jnp.arange(opened)
+        asking = queries.reshape(*by_device, *queries.shape[1:])
+        seen = seen.plus(_read(kernel, asking, opening, kernel.sees(behind + step)))
+    return seen.total / seen.mass, devices.laid_out((keys, values), by_rows=True)
 
-    attended = own.plus(jax.tree.map(by_row, shared))
-    return kind.apply("finish", params, x, attended.total / attended.mass), (keys, values)
+
+def _read(kernel: Kernel, queries: Array, cache: Cache, visible: Array) -> Softmax:
+    """K queries [R, K, heads, D] to each of a cache's R rows. The result has R * K rows."""
+    rows, count = queries.shape[:2]
+    visible = jnp.broadcast_to(visible, (rows, count, cache[0].shape[2]))
+    found = jax.vmap(functools.partial(Softmax.of, dtype=kernel.dtype))(queries, *cache, visible)
+
+    def by_query(part: Array) -> Array:
+        groups, size = part.shape[1], part.shape[3]
+        apart = jnp.moveaxis(part.reshape(rows, groups, -1, count, size), 3, 1)
+        return apart.reshape(rows * count, -1, size)
+
+    return jax.tree.map(by_query, found)

@@ -13,12 +13,12 @@ from jax import Array
 
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.errors import UserError
-from bpg_jax.models.policy import Batch, Features, OutputLayer, Params, Taps, logit_scale
+from bpg_jax.models.policy import Batch, Features, Lanes, OutputLayer, Params, Taps, logit_scale
 from bpg_jax.models.transformer import decoding, stack
 from bpg_jax.models.transformer.architecture import Architecture
 from bpg_jax.models.transformer.attention import attend
 from bpg_jax.models.transformer.blocks import Block, Kind, normalise
-from bpg_jax.models.transformer.decoding import Cache, DecodeState, Prompts
+from bpg_jax.models.transformer.decoding import Cache, DecodeState, Past, Prompts
 from bpg_jax.models.transformer.layouts import Joined, Rows, Trie
 from bpg_jax.runtime import devices
 
@@ -64,6 +64,14 @@ class TransformerPolicy:
     @property
     def has_frozen_states(self) -> bool:
         return self.states_depth <= self.frozen_layers
+
+    @property
+    def hidden_size(self) -> int:
+        return self.architecture.block.hidden_size
+
+    @property
+    def takes_lanes(self) -> bool:
+        return True
 
     @functools.cached_property
     def kinds(self) -> list[Kind]:
@@ -170,32 +178,46 @@ class TransformerPolicy:
         # The residual stream's size varies by orders of magnitude between tokens and models.
         return normalise(reply_features, self.architecture.block.norm_epsilon)
 
-    def prefill(self, params: Params, prompt_ids: Array, prompts: Ragged) -> tuple[Prompts, Array]:
-        tokens, span = self._tokens(prompt_ids, prompts), prompts.longest
-        firsts = span - jnp.maximum(prompts.lengths, 1)
-        positions = jnp.maximum(jnp.arange(span) - firsts[:, None], 0)
-        nodes = jnp.take_along_axis(tokens.nodes, positions, axis=1)
-        depths = [self.frozen_layers, self.layers]
+    def prefill(
+        self, params: Params, prompt_ids: Array, prompts: Ragged, opening: int = 0
+    ) -> tuple[Prompts, Array]:
+        tokens, depths = self._tokens(prompt_ids, prompts), [self.frozen_layers, self.layers]
         (features, _), memory = self._read(params, tokens, depths, learning=False)
-        caches = jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), tuple(memory))
-        return Prompts(firsts, caches), tokens.by_token(features)
+
+        def at(nodes: Array) -> tuple[Cache, ...]:
+            return jax.tree.map(lambda x: tokens.flat(x)[nodes].swapaxes(1, 2), tuple(memory))
+
+        openings = at(tokens.nodes[:1, :opening]) if opening else (None,) * self.layers
+        kept = Prompts(prompts.lengths - 1, at(tokens.nodes[:, opening:]), openings)
+        return kept, tokens.by_token(features)
 
     def select(self, state: Prompts | DecodeState, rows: np.ndarray) -> DecodeState:
         if isinstance(state, Prompts):
-            return decoding.seated(state, rows, ())
-        owners = np.where(rows < 0, -1, np.asarray(state.seating.prompts)[rows])
-        return decoding.seated(state.prompts, owners, devices.take_rows(state.replies, rows))
+            return decoding.seated(state, rows)
+        return decoding.narrowed(state, rows)
+
+    def with_room(self, state: DecodeState, tokens: int) -> DecodeState:
+        return decoding.with_room(state, tokens)
 
     def decode_step(
-        self, params: Params, state: DecodeState, previous_ids: Array, step: int
+        self,
+        params: Params,
+        state: DecodeState,
+        previous_ids: Array,
+        step: Any,
+        lanes: Lanes | None = None,
     ) -> tuple[DecodeState, Array, Taps]:
-        """One small program serves every layer, so a new width or length compiles at once."""
-        caches, where = decoding.with_room(state, step), (state.prompts.firsts, state.seating)
-        x = _embed(self.architecture.embedding_scale, params["embed_tokens"], previous_ids)
+        """Small programs serve every layer, so a new width or length compiles at once."""
+        (lasts, rests, openings), caches = state.prompts, list(state.replies)
+        step, positions = _positions(lasts, state.seating.prompts, step, lanes)
+        ids = previous_ids[lanes.rows] if lanes else previous_ids
+        x = _embed(self.architecture.embedding_scale, params["embed_tokens"], ids)
         stream = [x]
-        for i, (kind, prompt) in enumerate(zip(self.kinds, state.prompts.caches, strict=True)):
-            x, caches[i] = decoding.through_block(
-                kind, params[f"layers_{i}"], x, step, where, prompt, caches[i]
+        for i, kind in enumerate(self.kinds):
+            past = Past(step, lasts, state.seating, rests[i], openings[i])
+            given = kind, params[f"layers_{i}"], x, positions, past, caches[i]
+            x, caches[i] = (
+                decoding.through_lanes(*given, lanes) if lanes else decoding.through_rows(*given)
             )
             stream.append(x)
         taps = Taps(stream[self.frozen_layers], self.critic_features(stream[self.states_depth]))
@@ -218,6 +240,14 @@ def _final(policy: TransformerPolicy, params: Params, x: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _embed(scale: float, table: Params, ids: Array) -> Array:
     return scale * jnp.take(devices.whole(table)["weight"], ids, 0, mode="clip").astype(jnp.float32)
+
+
+@jax.jit
+def _positions(
+    lasts: Array, owners: Array, step: Array, lanes: Lanes | None
+) -> tuple[Array, Array]:
+    """The step too, so that it is sent to the device once and not for every layer."""
+    return step, lasts[owners[lanes.rows] if lanes else owners] + step
 
 
 def _structure(params: Params) -> tuple[Any, ...]:
