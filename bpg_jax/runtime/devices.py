@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -38,6 +39,11 @@ def connect(options: RunOptions) -> None:
 
 @functools.cache
 def mesh() -> Mesh:
+    if jax.default_backend() == "cpu" and jax.device_count() > 1:
+        # A CPU program that is read back from JAX's cache no longer orders a loop's collectives
+        # with those outside it (jaxlib 0.10). Devices then meet in different ones, and abort.
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
     return Mesh(np.array(jax.devices()), (AXIS,))
 
 
@@ -56,7 +62,7 @@ def is_leader() -> bool:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Spread:
-    """A matrix whose rows are split over the devices. The wrapping shows that inside `jit`."""
+    """Weights whose first axis is split over the devices. The wrapping shows that inside `jit`."""
 
     array: Any
 
@@ -66,9 +72,11 @@ class Spread:
 
 
 def spread(array: Any) -> Any:
-    return (
-        Spread(shard(array)) if array.ndim == 2 and not len(array) % count() else replicate(array)
-    )
+    return Spread(shard(array)) if can_spread(array) else replicate(array)
+
+
+def can_spread(array: Any) -> bool:
+    return array.ndim >= 2 and not array.shape[0] % count()
 
 
 def whole(tree: Any) -> Any:

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import jax
 import numpy as np
@@ -30,6 +29,7 @@ from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.pool import entries_of
 from bpg_jax.training.trainer import Trainer, minibatch
 from tests.models.huggingface_folders import write_model
+from tests.runtime import stopping
 from tests.support import lines, weights
 
 # A batch has 30 rows, which does not divide by 4.
@@ -49,8 +49,8 @@ def one_device(tiny_model, rated_log, tmp_path_factory):
 def start(tiny_model, rated_log, tmp_path):
     started = []
 
-    def run(devices, *flags):
-        command = [sys.executable, "-m", "bpg_jax", "train", *flags]
+    def run(devices, *flags, program=(sys.executable, "-m", "bpg_jax")):
+        command = [*program, "train", *flags]
         command += [f"--{name}={value}" for name, value in SETTINGS.items()]
         command += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={tmp_path}"]
         # A proxy's address would take the processes' own connections off this machine.
@@ -77,52 +77,46 @@ def assert_close(folder, expected):
 def test_a_run_moves_from_two_devices_to_four_to_one(
     start, one_device, tiny_model, rated_log, tmp_path
 ):
+    program = stopping.command(signal.SIGTERM, "bpg_jax.training.trainer.Trainer.update")
     for devices in (2, 4):
-        before = set(tmp_path.glob("*checkpoints/*[0-9]"))
-        process = start(devices, "--checkpoint_every=2")
-        while process.poll() is None and set(tmp_path.glob("*checkpoints/*[0-9]")) <= before:
-            time.sleep(0.005)
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(120) == 130
+        assert start(devices, program=program).wait(600) == 130
     bpg_jax.train(tiny_model, rated_log, tmp_path, bpg_jax.TrainOptions(**SETTINGS))
     assert_close(tmp_path, one_device)
 
 
 def test_two_processes_agree_with_one(start, one_device, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    flags = (address, "--num_processes=2", "--checkpoint_every=20")
-    processes = [start(1, *flags, f"--process_id={number}") for number in range(2)]
-    assert [process.wait(300) for process in processes] == [0, 0]
+    with socket.socket() as held:  # Bound but not listening: only the coordinator can have it.
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        flags = f"--coordinator=127.0.0.1:{held.getsockname()[1]}", "--num_processes=2"
+        processes = [start(1, *flags, "--checkpoint_every=20", f"--process_id={n}") for n in (0, 1)]
+        assert [process.wait(600) for process in processes] == [0, 0]
     assert_close(tmp_path, one_device)
 
 
 SHARDED = """
-import json, sys, bpg_jax
+import json, bpg_jax
 from bpg_jax.inference.footprint import weight_bytes
 from bpg_jax.models.folder import load_model
-base, out, flags = sys.argv[1], sys.argv[2], {"shard_weights": True}
+flags = {"shard_weights": True}
 rows = [{"prompt": f"Day {i}?", "completion": "abc"[i % 3], "rating": i % 2} for i in range(22)]
-settings = {"lora_rank": 2, "trainable_layers": int(sys.argv[3]), "folds": 1, "epochs": 2}
-bpg_jax.train(base, rows, out, **settings, **flags)
+bpg_jax.train(base, rows, out, lora_rank=2, trainable_layers=layers, folds=1, epochs=2, **flags)
 drawn = bpg_jax.sample(out, rows, max_tokens=20, **flags).records
-print(json.dumps([weight_bytes(load_model(base, lora_rank=2, **flags)), drawn]))
+result = json.dumps([weight_bytes(load_model(base, lora_rank=2, **flags)), drawn])
 """
 
 
-@pytest.mark.parametrize("layers", ["2", "3"])
+@pytest.mark.parametrize("layers", [2, 3])
 def test_frozen_weights_sharded_over_four_devices_give_one_device_s_results(layers, tmp_path):
-    def run(devices):
-        command = [sys.executable, "-c", SHARDED, base, tmp_path / devices, layers]
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": devices, "JAX_PLATFORMS": "cpu"}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if done.returncode and "all gather RendezvousKey" in done.stderr:
-            pytest.xfail("A known fault: sharded weights' gathers can race on several CPU devices.")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+    given = {"base": str(write_model(tmp_path / "base")), "layers": layers}
+    exec(SHARDED, here := given | {"out": tmp_path / "one"})
+    script = f"globals().update({given | {'out': str(tmp_path / 'four')}}){SHARDED}print(result)"
+    settings = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    settings["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "compiled")
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings)
+    assert not list(tmp_path.glob("compiled/*"))  # Read back, its collectives would race.
 
-    base = write_model(tmp_path / "base")
-    (whole, expected), (each, actual) = run("1"), run("4")
+    (whole, expected), (each, actual) = json.loads(here["result"]), json.loads(printed)
     assert 0.25 < each / whole < 0.3
     for ours, theirs in zip(actual, expected, strict=True):
         assert ours["token_ids"] == theirs["token_ids"]

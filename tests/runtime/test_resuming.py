@@ -6,16 +6,16 @@ import random
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 
 import bpg_jax
 from bpg_jax import RunOptions
-from bpg_jax.runtime import checkpoints
+from bpg_jax.runtime import checkpoints, run_folder
 from bpg_jax.training.trainer import Trainer
 from tests.conftest import BRIEF, LOG_ALONE, TINY
+from tests.runtime import stopping
 from tests.support import lines, weights
 
 KILLS = int(os.environ.get("BPG_TEST_KILLS", "1"))
@@ -83,6 +83,7 @@ def test_train_resumes_with_its_critic_and_selection(
 def test_a_full_disk_keeps_the_last_good_checkpoint(
     conversations, tiny_model, tmp_path, monkeypatch, stop_after
 ):
+    monkeypatch.setattr(run_folder, "_MOST_UNSAVED", np.inf)  # The clock would add checkpoints.
     real = checkpoints.ocp.training.Checkpointer.save_checkpointables_async
 
     def save(store, number, *rest):
@@ -103,19 +104,17 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(
 def test_killed_at_random_moments_it_ends_bit_identical(
     tiny_model, rated_log, trained_model, tmp_path
 ):
-    """Each kill falls soon after a file appears. Set BPG_TEST_KILLS for more of them."""
+    """Each kill falls soon after a write begins. Set BPG_TEST_KILLS for more of them."""
     out, chance = tmp_path / "killed", random.Random(0)
-    command = [sys.executable, "-m", "bpg_jax", "train", "--checkpoint_every=1", "--rounds=6"]
-    command += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={out}", "--json"]
-    stages = [("run.json", 0.002), *[("*checkpoints/*[0-9]", 0.02)] * KILLS, ("weights*", 0.02)]
-    for pattern, longest_wait in stages:
-        before = set(out.glob(pattern))
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and set(out.glob(pattern)) <= before:
-                time.sleep(0.002)
-            time.sleep(chance.uniform(0, longest_wait))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+    flags = ["train", "--checkpoint_every=1", "--rounds=6", "--json"]
+    flags += [f"--model={tiny_model}", f"--data={rated_log}", f"--out={out}"]
+    saving = [("runtime.run_folder.RunFolder.wants_checkpoint", 0.3)] * KILLS
+    stages = [("files.write_json", 0.002), *saving, ("runtime.checkpoints.save_weights", 0.05)]
+    for function, longest_wait in stages:
+        wait = chance.uniform(0, longest_wait)
+        program = stopping.command(signal.SIGKILL, f"bpg_jax.{function}", wait)
+        assert subprocess.run([*program, *flags]).returncode == -signal.SIGKILL
+    command = [sys.executable, "-m", "bpg_jax", *flags]
     last = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Resuming from step" in last.stderr
     assert json.loads(last.stdout)["replies"] == 400
