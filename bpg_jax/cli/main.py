@@ -20,7 +20,7 @@ from absl import flags
 from bpg_jax import files
 from bpg_jax.cli.process import reuse_freed_memory, show_notes
 from bpg_jax.data.writing import Written
-from bpg_jax.errors import UserError
+from bpg_jax.errors import UserError, is_out_of_memory
 from bpg_jax.terminal import printable
 
 COMMANDS = {
@@ -82,12 +82,7 @@ def _in_words(error: Exception) -> str | None:
     if isinstance(error, OSError):
         known = {errno.ENOSPC: _NO_SPACE, errno.EDQUOT: _NO_SPACE, errno.ENOMEM: _NO_MEMORY}
         return known.get(error.errno or 0, str(error))
-    signs = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")  # XLA's, in several types.
-    return (
-        _NO_MEMORY
-        if isinstance(error, MemoryError) or any(x in str(error) for x in signs)
-        else None
-    )
+    return _NO_MEMORY if is_out_of_memory(error) else None
 
 
 def _usage() -> str:

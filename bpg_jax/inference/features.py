@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 
 from bpg_jax.data.batching import Packed, Packer
+from bpg_jax.inference.footprint import for_reading
 from bpg_jax.inference.readings import Readings, pooled_states
 from bpg_jax.inference.scoring import make_batch, reply_logprobs
 from bpg_jax.models.policy import Batch, Features, Model, Params, Policy
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.terminal import log, progress
 
 _DISK_SHARE = 0.5  # Of the free space, at most. Checkpoints need some too.
@@ -28,12 +29,14 @@ class Trunk(NamedTuple):
     states: np.ndarray  # For the judge. They have no columns unless they were asked for.
 
 
+@memory.shrinking
 def trunks_of(
     model: Model, tokens: Packer, budget_gb: float, *, states: bool = False
 ) -> list[Trunk] | None:
     """Kept in memory up to `budget_gb`, and then on disk. None where they fit nowhere."""
     if not budget_gb:
         return None
+    tokens = for_reading(model, tokens)
     params, batches, shards = devices.replicate(model.params), tokens.in_order(), devices.count()
     first = devices.shard(make_batch(tokens, tokens.pack(batches[0], shards)))
     widths = [x.shape[-1] for x in _trunk.eval_shape(model.policy, states, params, first)]
@@ -60,6 +63,7 @@ def packed_features(trunks: Sequence[Trunk], packed: Packed) -> Features:
     )
 
 
+@memory.shrinking
 def read_trunks(
     model: Model, tokens: Packer, trunks: Sequence[Trunk], temperatures: Sequence[float] = ()
 ) -> Readings:
@@ -67,6 +71,7 @@ def read_trunks(
     params, logprobs = devices.replicate(model.params), np.empty(len(tokens.replies.ids), "float32")
     by_row = np.array(temperatures if len(temperatures) else [1] * len(tokens), np.float32)
     pooled: dict[int, np.ndarray] = {}
+    tokens = for_reading(model, tokens)
     for rows in tokens.in_order():
         packed = tokens.pack(rows, devices.count())
         data = packed_features(trunks, packed), make_batch(tokens, packed), by_row[packed.rows]

@@ -19,9 +19,10 @@ from bpg_jax import files
 from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.batching import Packer, Shape, usual
 from bpg_jax.data.examples import Examples
+from bpg_jax.inference.footprint import for_reading
 from bpg_jax.inference.scoring import make_batch, reply_logprobs
 from bpg_jax.models.policy import Batch, Model, Params, Policy
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.terminal import progress
 
 MOST_BYTES = 2**31  # Past this, the entries that were used longest ago go.
@@ -93,7 +94,9 @@ def _key(model: Model, chunk: Examples) -> str:
     return digest.hexdigest()
 
 
+@memory.shrinking
 def _computed(model: Model, tokens: Packer) -> dict[str, np.ndarray]:
+    tokens = for_reading(model, tokens)
     params, logprobs = devices.replicate(model.params), np.empty(len(tokens.replies.ids), "float32")
     states: dict[int, np.ndarray] = {}
     for rows in tokens.in_order():

@@ -73,7 +73,7 @@ def sample_batches(
     pace = Pace.of(model, repeated=shape is not None)
     lengths, quiet = usual(np.array([len(ids) for ids in prompts])), shape is not None
     size = min(
-        rows_at_once(model, (shape.longest if shape else lengths.max()) + limit), len(prompts)
+        rows_at_once(model, (shape.longest if shape else lengths.max()), limit), len(prompts)
     )
     if len(prompts) == 1 and not shape:  # A chat's growing prompt should not compile every turn.
         shape = Shape.of(0, max(lengths[0], 128), bits=1)
@@ -84,12 +84,12 @@ def sample_batches(
     batches = Packer(prompts, prompts, size, (shape, shape)).in_order()
     release = memory.release if model.is_large else lambda: None  # A small model's batch is brief.
     with progress("sampling", len(prompts), done=len(done), unit="reply", quiet=quiet) as bar:
-        for batch in (batch for batch in batches if batch[0] not in done):
+        for batch in (batch for batch in batches if any(row not in done for row in batch)):
             asked = [prompts[row] for row in batch]
             uniforms = np.array([_uniforms(seed, row, limit) for row in batch])
             release()
             room = Shape(shape.capacity // size + 1, shape.longest)
-            drawn = list(_replies(model, asked, room, decoding, uniforms, pace, keep_trunk))
+            drawn = _in_parts(model, asked, uniforms, room, decoding, pace, keep_trunk)
             release()
             bar.update(len(batch))
             yield dict(zip(batch.tolist(), drawn, strict=True))
@@ -102,12 +102,21 @@ def _uniforms(seed: int, row: int, count: int) -> np.ndarray:
     return np.random.Generator(stream).random(spare + count, np.float32)[spare:]
 
 
+@memory.shrinking
+def _in_parts(
+    model: Model, prompts: list[np.ndarray], uniforms: np.ndarray, *settings: Any
+) -> list[Reply]:
+    size = -(-len(prompts) // memory.parts())
+    parts = (slice(first, first + size) for first in range(0, len(prompts), size))
+    return [x for part in parts for x in _replies(model, prompts[part], uniforms[part], *settings)]
+
+
 def _replies(
     model: Model,
     prompts: list[np.ndarray],
+    uniforms: np.ndarray,
     room: Shape,
     decoding: Decoding,
-    uniforms: np.ndarray,
     pace: Pace,
     keep_trunk: bool,
 ) -> Iterator[Reply]:

@@ -13,8 +13,9 @@ from bpg_jax.core.ragged import Ragged
 from bpg_jax.data.batching import Packed, Packer, Slots, Tokens
 from bpg_jax.data.examples import Examples, encode
 from bpg_jax.data.records import Record
+from bpg_jax.inference.footprint import for_reading
 from bpg_jax.models.policy import Batch, Features, Model, Params, Policy
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.terminal import progress
 
 BATCH_SIZE = 64
@@ -63,6 +64,7 @@ def _score(policy: Policy, params: Params, shards: tuple[Batch, Array]) -> Array
     return devices.on_each_shard(one)(params, shards)
 
 
+@memory.shrinking
 def score_examples(
     model: Model, examples: Examples, temperatures: float | np.ndarray = 1.0
 ) -> list[np.ndarray]:
@@ -79,12 +81,12 @@ def score_batches(
     if not len(examples):
         return
     by_row = np.broadcast_to(np.asarray(temperatures, np.float32), len(examples))
-    packer = Packer(examples.prompts, examples.replies, BATCH_SIZE)
+    packer = for_reading(model, Packer(examples.prompts, examples.replies, BATCH_SIZE))
     params = devices.replicate(model.params)
     logprobs = np.empty(len(packer.replies.ids), np.float32)
     views = packer.replies.split(logprobs)
     with progress("scoring", len(examples), done=len(done), unit="reply") as bar:
-        for rows in (rows for rows in packer.in_order() if rows[0] not in done):
+        for rows in (rows for rows in packer.in_order() if any(row not in done for row in rows)):
             packed = packer.pack(rows, devices.count())
             shards = devices.shard((make_batch(packer, packed), by_row[packed.rows]))
             packed.replies.store(_score(model.policy, params, shards), into=logprobs)

@@ -14,14 +14,14 @@ from bpg_jax.data.reading import read_feedback, read_replies
 from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
-from bpg_jax.jobs import material
+from bpg_jax.jobs import material, planning
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import describe_texts
 from bpg_jax.jobs.proposer import adding, reply_limit, takes_hints
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves.account import RIVALS, Improved
 from bpg_jax.jobs.waves.blind_test import apart_from, set_aside
-from bpg_jax.jobs.waves.folder import WaveFolder
+from bpg_jax.jobs.waves.folder import WaveFolder, begun_waves
 from bpg_jax.jobs.waves.loop import Loop
 from bpg_jax.jobs.waves.options import ImproveOptions
 from bpg_jax.jobs.waves.raters import Program
@@ -33,7 +33,6 @@ from bpg_jax.rating.blind import Scale, Terms, read_rubric
 from bpg_jax.rating.collecting.options import CollectOptions
 from bpg_jax.rating.model_rater import ModelRater
 from bpg_jax.rating.programs import RatingFunction, terms_of_program
-from bpg_jax.runtime.budget import hardware, usual_minutes
 from bpg_jax.runtime.options import RunOptions
 from bpg_jax.terminal import log
 from bpg_jax.training.options import TrainOptions
@@ -85,6 +84,10 @@ def improve(
         terms = terms_of_program(rater, scale if flags.keys() & vars(scale) else None, terms.rubric)
     terms = dataclasses.replace(terms, criterion=page.criterion)
 
+    changes = recipe.changes
+    recipe, plan = planning.planned(model, recipe, begun_waves(out))
+    minutes = training.minutes or (recipe.minutes and _LONGER * recipe.minutes)
+    training = dataclasses.replace(training, **plan)  # So that every wave keeps to it.
     bot = load_bot(model, training, columns.system)
     if taught.examples:
         material.example_replies(bot, taught.examples)  # To refuse them before anyone rates.
@@ -114,7 +117,7 @@ def improve(
         against=options.against or ("prompted" if can_be_prompted else "start"),
         side_by_side=page.side_by_side,
         system=columns.system,
-        minutes=training.minutes or (recipe.minutes_to_spend and _LONGER * usual_minutes()),
+        minutes=minutes,
         teacher=writer,
         teacher_flags={
             "teacher": teacher,
@@ -126,10 +129,12 @@ def improve(
         run=run,
     )
     names = {"model": bot.name, "teacher": teacher_name, "rater": _kind_of(rater)}
-    folder = WaveFolder(out, names | _identity(setting, terms))
+    folder = WaveFolder(out, names | changes | _identity(setting, terms) | {"plan": plan})
+    chosen = planning.in_words(bot, recipe, minutes)
     del bot
     folder.claim()
     if not folder.has_model:
+        log.info(chosen)
         _announce(setting)
 
     loop = Loop(setting, folder)
@@ -176,7 +181,6 @@ def _identity(setting: Setting, terms: Terms) -> dict[str, Any]:
 
     return {
         **dataclasses.asdict(setting.options),
-        **Recipe.of(setting.training).changes,
         "prompts": described([*setting.watched, *setting.prompts, *setting.test]),
         "data": described(setting.taught.feedback),
         "examples": described(setting.taught.examples),
@@ -194,8 +198,6 @@ def _announce(setting: Setting) -> None:
         f"Asking for up to {counted(options.ratings, 'rating')} in "
         f"{counted(options.wave_count, 'wave')}."
     )
-    if setting.minutes:
-        log.info(f"Computing for about {setting.minutes:g} minutes on {hardware()} (--minutes).")
     if setting.test:
         log.info(
             f"Set aside {counted(len(setting.test), 'prompt')} for a blind test against "

@@ -71,7 +71,8 @@ def teacher_of(
         raise UserError("Give --teacher, or --teacher_url with --teacher_model, but not both.")
     if teacher:
         try:
-            model = load_model(teacher, dtype=recipe.dtype)
+            # Only its text is used, so a large one is never held in float32.
+            model = load_model(teacher, dtype="bfloat16" if recipe.dtype == "bfloat16" else None)
         except UserError as error:
             raise UserError(f"--teacher: {error}") from None
         return model_writer(model, recipe.seed), model.name

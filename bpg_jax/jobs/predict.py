@@ -54,7 +54,7 @@ def predict(
     Both are on the ratings' own scale. The error is a standard deviation: the judge's doubt about
     the mean rating of replies like this one. A single rating's noise comes on top of it.
     """
-    columns, loading = overridden(flags, columns, Loading(dtype=None))  # type: ignore[arg-type]
+    columns, loading = overridden(flags, columns, Loading())
     target = records_file(out, data, columns, overwrite=overwrite)
     records, stored = read_replies(data, columns), load_judge(judge, loading)
     fitted, model = stored.judge, stored.model

@@ -131,7 +131,7 @@ def new_lstm(tokenizer: Tokenizer, options: PretrainOptions) -> Model:
     policy = LstmPolicy(
         vocab_size=tokenizer.vocab_size,
         trainable_layers=options.trainable_layers or 1,
-        dtype=options.dtype,
+        dtype=options.dtype or "float32",
         **{name: getattr(options, name) for name in (*_SHAPE, *_LSTM_LIMITS)},
     )
     size = memory.size_of(jax.eval_shape(policy.init, jax.random.key(0)))

@@ -21,6 +21,7 @@ from bpg_jax.inference.behaviour import require_same_tokenizer
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.inference.verification import verify
 from bpg_jax.jobs import material as inputs
+from bpg_jax.jobs import planning
 from bpg_jax.jobs.guard import guarded_run
 from bpg_jax.jobs.inputs import (
     describe_data,
@@ -40,16 +41,15 @@ from bpg_jax.options import overridden
 from bpg_jax.rating.blind import read_rubric
 from bpg_jax.rating.programs import RatingFunction, rating_of
 from bpg_jax.runtime import devices
-from bpg_jax.runtime.budget import Budget, hardware
+from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.runtime.run_folder import RunFolder, reading_run
+from bpg_jax.runtime.run_folder import RunFolder, begun_run, reading_run
 from bpg_jax.terminal import log
 from bpg_jax.training.change import Change
 from bpg_jax.training.footprint import announce
 from bpg_jax.training.held_out import rewards_of
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
 from bpg_jax.training.pipeline import NOTHING, Material, Outcome, learn, split_prompts
-from bpg_jax.training.practice import BATCH
 from bpg_jax.training.recipe import LOG_ALONE, Recipe
 
 
@@ -85,7 +85,9 @@ def train(
     recipe = Recipe.of(options)
     only_in_practice = {"prompts": prompts, "teacher": teacher or teacher_url, "reward": reward}
     _refuse_idle(recipe, behaviour_model, only_in_practice)
-    budget, earlier = Budget(recipe.minutes_to_spend), Taught.read(model)
+    changes, earlier = recipe.changes, Taught.read(model)
+    recipe, plan = planning.planned(model, recipe, begun_run(out))
+    budget = Budget(recipe.minutes)
 
     shown = [] if examples is None else inputs.read_beside(read_replies, examples, columns)
     told = read_rubric(rubric)
@@ -121,18 +123,17 @@ def train(
         else inputs.unrated_replies(start, ml_data, columns, len(records), recipe.seed),
         behaviour_model=load_model(behaviour_model, **recipe.keywords) if behaviour_model else None,
     )
-    identity = _identity(start, material, recipe) | {
+    identity = _identity(start, material) | {
+        "options": changes,
+        "plan": plan,
         "teacher": teacher_name,
         "reward": reward and describe_texts(inputs.source_of(reward)),
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
+        log.info(planning.in_words(start, recipe, recipe.minutes))
         material = _checked(start, material, recipe)
-        if minutes := budget.minutes:
-            log.info(f"Training for up to {minutes:g} minutes on {hardware()} (--minutes).")
-        announce(
-            start, _sized(start, material), recipe.batch_size or BATCH, train_all=recipe.train_all
-        )
+        announce(start, _sized(start, material), recipe.batch_size, train_all=recipe.train_all)
         change = Change(start, train_all=recipe.train_all, origin=earlier.origin)
         with folder.working():
             budget.remember_as(folder.key)
@@ -168,12 +169,11 @@ def _under(rubric: str, records: list[Record]) -> list[Record]:
     ]
 
 
-def _identity(start: Model, material: Material, recipe: Recipe) -> dict[str, Any]:
+def _identity(start: Model, material: Material) -> dict[str, Any]:
     author, prompts = material.behaviour_model, [prompt_key(x.prompt) for x in material.prompts]
     sets = {"data": material.logged, "examples": material.examples, "ml_data": material.unrated}
     return {
         "command": "train",
-        "options": recipe.changes,
         "model": start.name,
         "behaviour_model": author and author.name,
         **{name: describe_data(each) if each else None for name, each in sets.items()},

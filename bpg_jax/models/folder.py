@@ -73,7 +73,7 @@ def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Mod
         )
     given = {k: v for k, v in loading.keywords.items() if v is not None and k != "shard_weights"}
     try:
-        policy = LstmPolicy(**stored["config"] | given | changes)
+        policy = LstmPolicy(**stored["config"] | {"dtype": "float32"} | given | changes)
     except TypeError as error:
         raise UserError(f"{folder}/model.json is damaged ({error!r}). Restore it.") from None
     tokenizer, params = Vocabulary.load(folder), source.own_params()

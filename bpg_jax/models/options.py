@@ -11,8 +11,11 @@ MOST_TOKENS = 131_072
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Loading(Options):
-    dtype: str = option(
-        "float32", "bfloat16 halves a Hugging Face model's memory, and rounds more.", choices=DTYPES
+    dtype: str | None = option(
+        None,
+        "bfloat16 halves a Hugging Face model's memory, and rounds more. It is the default for a "
+        "large model, and on an accelerator.",
+        choices=DTYPES,
     )
     max_prompt_tokens: int | None = option(
         None,

@@ -1,29 +1,14 @@
 """A run's computing time, and the step at which it ends."""
 
 import contextlib
-import os
 import pathlib
 import time
 
-import jax
-
 from bpg_jax import files
 from bpg_jax.runtime import devices
+from bpg_jax.runtime.plan import Hardware
 
-_USUAL_MINUTES = {"cpu": 12.0}
-_ACCELERATOR_MINUTES = 20.0  # Its steps are far quicker, but its models are far larger.
 _RESERVE = 3  # Steps' worth of time, for one more, the last check and saving.
-
-
-def usual_minutes() -> float:
-    return _USUAL_MINUTES.get(jax.default_backend(), _ACCELERATOR_MINUTES)
-
-
-def hardware() -> str:
-    if jax.default_backend() == "cpu":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return f"{cores} CPU core{'s' * (cores != 1)}"
-    return f"{devices.count()} × {jax.devices()[0].device_kind}"
 
 
 class Budget:
@@ -40,7 +25,7 @@ class Budget:
 
     def remember_as(self, key: str) -> None:
         if self.minutes and (folder := files.cache_folder("plans")):
-            self._path = folder / f"{key} on {hardware()}"
+            self._path = folder / f"{key} on {Hardware.present().name}"
             with contextlib.suppress(OSError, ValueError):
                 self._last_step = int(self._path.read_text())
 
@@ -50,7 +35,7 @@ class Budget:
 
     def resume(self, seconds: float) -> None:
         """Called as the steps begin. However long reading took, they get half of the time."""
-        self._looping = time.monotonic()
+        self._looping, self._steps = time.monotonic(), 0
         self._began = self._looping - (seconds or min(self.seconds, 30 * (self.minutes or 0)))
 
     def ends_after(self, step: int) -> bool:

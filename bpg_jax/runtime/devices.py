@@ -79,6 +79,10 @@ def can_spread(array: Any) -> bool:
     return array.ndim >= 2 and not array.shape[0] % count()
 
 
+def is_spread(tree: Any) -> bool:
+    return any(jax.tree.leaves(_by_kind(tree, lambda _: True, lambda _: False)))
+
+
 def whole(tree: Any) -> Any:
     """Plain arrays. Outside `on_each_shard`, the compiler moves what it needs of them."""
     is_manual = AXIS in jax.sharding.get_abstract_mesh().manual_axes

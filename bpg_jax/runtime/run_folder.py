@@ -29,7 +29,8 @@ _POLL_EVERY = 10  # Updates between asking other hosts whether they were told to
 class RunFolder:
     """`identity` is all that decides a run's result. Only a run with the same one may resume.
 
-    Its "options" are those that differ from their defaults. It holds no path and no users' text.
+    Its "options" are those that differ from their defaults, and its "plan" those that the hardware
+    chose. It holds no path and no users' text.
     """
 
     def __init__(self, path: files.PathLike, identity: dict[str, Any], every: int) -> None:
@@ -52,7 +53,7 @@ class RunFolder:
                 raise UserError(f"{self.path} already holds other files. Choose another --out.")
             return None
         if changed := _differences(stored, self._identity):
-            if self._is_barren():
+            if _is_barren(self.path):
                 return None
             raise UserError(
                 f"{self.path} holds another run, which differs in: {', '.join(changed)}. "
@@ -102,8 +103,11 @@ class RunFolder:
         return start
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
-        self._open.enter_context(self._catching_signals())
-        self._store = self._open.enter_context(contextlib.closing(Checkpoints(self.path / _STORE)))
+        if not self._store:  # A run that ran out of memory comes here again.
+            self._open.enter_context(self._catching_signals())
+            self._store = Checkpoints(self.path / _STORE)
+            self._open.callback(self._store.close)
+        self._store.wait()
         if (saved := self._store.restore(like)) is not None:
             log.info(f"Resuming from step {saved[1]['step']}.")
         return saved
@@ -152,12 +156,6 @@ class RunFolder:
                 (self.path / name).rmtree(missing_ok=True)
         devices.any_host(False)
 
-    def _is_barren(self) -> bool:
-        """Whether the run here failed before it saved anything, so that another may replace it."""
-        has_weights = (self.path / "model.json").exists() or (self.path / "weights").exists()
-        saved = (x for store in self.path.glob("*checkpoints") for x in store.iterdir())
-        return not has_weights and not any(x.name.isdecimal() for x in saved)
-
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
         def note(number: int, _frame: object) -> None:
@@ -187,6 +185,19 @@ def stored_run(path: files.PathLike) -> dict[str, Any] | None:
     return stored
 
 
+def begun_run(path: files.PathLike) -> dict[str, Any] | None:
+    """The same, unless another run may replace this one."""
+    stored = stored_run(path)
+    return stored if stored and not _is_barren(files.as_path(path)) else None
+
+
+def _is_barren(path: files.Path) -> bool:
+    """Whether the run here failed before it saved anything."""
+    has_weights = (path / "model.json").exists() or (path / "weights").exists()
+    saved = (x for store in path.glob("*checkpoints") for x in store.iterdir())
+    return not has_weights and not any(x.name.isdecimal() for x in saved)
+
+
 def damaged_run(path: files.PathLike) -> UserError:
     return UserError(f"{path}/run.json is damaged. Restore it, or choose another --out.")
 
@@ -205,7 +216,8 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         stored = _as_today(stored, wanted)
     before, now = stored["options"], wanted["options"]
     options = [name for name in {**before, **now} if before.get(name) != now.get(name)]
-    return options + [x for x in wanted if x != "options" and stored.get(x) != wanted[x]]
+    others = (name for name in wanted if name not in ("options", "plan"))
+    return options + [name for name in others if stored.get(name) != wanted[name]]
 
 
 def _as_today(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bpg_jax.errors import UserError
 from bpg_jax.models.policy import Params
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import progress
@@ -49,6 +49,7 @@ class Course(Protocol):
         """On something that no lesson holds."""
 
 
+@memory.shrinking
 def run(course: Course, budget: Budget, folder: RunFolder | None) -> "State":
     trainer, state = course.trainer, State.resumed(course.trainer, folder)
     budget.resume(state.seconds)

@@ -8,7 +8,8 @@ import optax
 from bpg_jax.models.policy import Params
 from bpg_jax.training.change import split
 
-_ADAPTER_RATE = 10  # Times the weights'.
+_ADAPTER_RATE = 10  # Times the weights', in up to this many layers.
+_FEW_LAYERS = 2
 
 
 class Rates(NamedTuple):
@@ -30,6 +31,9 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
     `optax.masked` over the whole tree would add the raw gradient to the frozen leaves.)
     """
     roles, _ = split(roles, roles)
+    # Adam moves every layer's adapters as far, and their effects add up.
+    adapted = sum("adapter" in jax.tree.leaves(part) for part in roles.values())
+    adapter_rate = _ADAPTER_RATE * (_FEW_LAYERS / max(adapted, _FEW_LAYERS)) ** 0.5
 
     def only(role: str, rate: float) -> optax.GradientTransformation:
         return optax.masked(optax.scale(-rate), jax.tree.map(lambda r: r == role, roles))
@@ -39,7 +43,7 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
             return gradients
         penalties = {
             "weight": rates.weight_penalty,
-            "adapter": rates.weight_penalty / _ADAPTER_RATE,
+            "adapter": rates.weight_penalty / adapter_rate,
             "bias": rates.bias_penalty,
             "scale": rates.scale_penalty,
         }
@@ -53,7 +57,7 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
         optax.stateless(pull),
         optax.scale_by_adam(b2=0.99),
         only("weight", rates.weight),
-        only("adapter", _ADAPTER_RATE * rates.weight),
+        only("adapter", adapter_rate * rates.weight),
         only("bias", rates.bias),
         only("scale", rates.scale),
     )

@@ -13,11 +13,15 @@ WITHOUT_RATIOS = ("bpg_nis", "opg")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Shared(Loading):
     trainable_layers: int | None = option(
-        None, "How many of a Hugging Face model's top layers to train; 2 by default.", at_least=1
+        None,
+        "How many of a Hugging Face model's top layers to train. By default 2, or all for a large "
+        "model's adapters on an accelerator.",
+        at_least=1,
     )
     lora_rank: int | None = option(
         None,
-        "Train small adapters of this rank (8 is usual) in those layers, and store only them.",
+        "Train small adapters of this rank in those layers, and store only them; 0 trains whole "
+        "layers. `train` gives a large model 16.",
         at_least=0,
         at_most=1024,
     )
@@ -68,6 +72,9 @@ class TrainOptions(_Shared):
         None,
         "Passes over the best replies in hand; with no judge, over the rated ones.",
         at_least=1,
+    )
+    step_prompts: int | None = option(
+        None, "Prompts in a step of RL. By default it suits the hardware.", at_least=1, at_most=4096
     )
     batch_size: int | None = option(
         None, "About how many replies a batch holds.", at_least=1, at_most=65_536

@@ -10,6 +10,7 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Params
+from bpg_jax.runtime.plan import BATCH, PROMPTS
 from bpg_jax.terminal import log
 from bpg_jax.training.advantages import Settings, relative
 from bpg_jax.training.change import Change
@@ -24,9 +25,8 @@ from bpg_jax.training.steps import Learner
 from bpg_jax.training.trainer import Trainer
 from bpg_jax.training.vetting import Vetting
 
-PROMPTS, REPLIES = 16, 4  # In a step, and to each of them.
+REPLIES = 4  # To each of a step's prompts.
 PASSES = 2  # Over a step's replies.
-BATCH = 32  # Replies in an update.
 _BEST_SHARE, _MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
 _MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
 _REVISITED = 8  # Of those, and of --ml_data, that join each step.
@@ -57,7 +57,7 @@ class Practice:
         """All `models` are imitated, and those `candidates` that beat the bot's own replies."""
         self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
-        size = recipe.batch_size or BATCH
+        size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
         self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, size)
         self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
 
@@ -132,8 +132,8 @@ class Practice:
 
     def _asked(self, step: int) -> np.ndarray:
         """The step's prompts, from an order that is shuffled anew each time all have been used."""
-        count = len(self._prompts)
-        laps, places = np.divmod(np.arange((step - 1) * PROMPTS, step * PROMPTS), count)
+        count, breadth = len(self._prompts), self._breadth
+        laps, places = np.divmod(np.arange((step - 1) * breadth, step * breadth), count)
         orders = {lap: shuffled(np.arange(count), self._recipe.seed, lap) for lap in set(laps)}
         return np.array([orders[lap][place] for lap, place in zip(laps, places, strict=True)])
 
@@ -155,7 +155,7 @@ class Practice:
         rows = chance.permutation(len(self._imitated))[:_REVISITED]
         entries = [self._imitated[row] for row in rows if self._worths[row] > own_rating]
         rows = chance.permutation(len(self._unrated))[:_REVISITED]
-        weight = self._recipe.ml_weight * PROMPTS * REPLIES / _REVISITED
+        weight = self._recipe.ml_weight * self._breadth * REPLIES / _REVISITED
         return entries + [dataclasses.replace(self._unrated[row], imitation=weight) for row in rows]
 
     def _updates(

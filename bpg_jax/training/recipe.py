@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 from bpg_jax.errors import UserError
-from bpg_jax.runtime.budget import usual_minutes
 from bpg_jax.training.options import TrainOptions
 from bpg_jax.training.steps import Method
 
@@ -72,11 +71,6 @@ class Recipe(TrainOptions):
         return _is_on_log(self)
 
     @property
-    def minutes_to_spend(self) -> float | None:
-        """None where steps or epochs bound the run."""
-        return self.minutes or (None if self.on_log or self.rounds else usual_minutes())
-
-    @property
     def changes(self) -> dict[str, Any]:
         """The options that differ from their defaults. Sharding changes no result."""
         unset = dataclasses.asdict(TrainOptions()) | _preset(self)
@@ -103,6 +97,8 @@ class Recipe(TrainOptions):
             )
         elif options.rounds:
             raise UserError(f"--rounds counts steps of RL, and there are none with {LOG_ALONE}.")
+        elif options.step_prompts:
+            raise UserError(f"--step_prompts is for RL, and there is none with {LOG_ALONE}.")
         elif recipe.critic == "group":
             raise UserError(
                 f"--critic=group compares fresh replies, and there are none with {LOG_ALONE}."

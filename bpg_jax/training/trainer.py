@@ -1,12 +1,14 @@
 """Takes a learner through entries. One trainer serves every model and every method."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from bpg_jax.data.batching import Packed, Room
 from bpg_jax.inference.features import packed_features
+from bpg_jax.inference.footprint import part_of
 from bpg_jax.inference.scoring import make_batch
 from bpg_jax.models.policy import Params
 from bpg_jax.runtime import devices
@@ -14,6 +16,7 @@ from bpg_jax.training import steps
 from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import CriticSetup, initial_critic
+from bpg_jax.training.footprint import learned_at_once
 from bpg_jax.training.optimiser import Rates, make_optimiser
 from bpg_jax.training.pool import Entry, Update, packer_of
 from bpg_jax.training.steps import Learner, Method, Minibatch, Targets, Totals
@@ -33,27 +36,40 @@ class Trainer:
         self.program = steps.Program(change.base.policy, method, change.train_all)
         origin = change.origin if penalised else None
         self.constants = devices.replicate(steps.Constants(change.frozen, origin, settings, critic))
+        self._tokens_at_once = learned_at_once(change.base, train_all=change.train_all)
 
     def new_learner(self, trainable: Params | None = None) -> Learner:
         """By default, at the base's own weights."""
         start, setup = self.change.start if trainable is None else trainable, self.constants.critic
         shapes = jax.eval_shape(make_optimiser(self.change.roles, Rates(0.0), None).init, start)
         state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)  # Adam starts at 0.
-        copy = jax.tree.map(np.array, start)  # Steps overwrite their input.
         critic = setup and initial_critic(setup, self.constants.settings.mean_reward)
-        return devices.replicate(Learner(copy, state, critic, zero_totals()))
+        return devices.replicate(Learner(_copied(start), state, critic, zero_totals()))
 
     def update(self, learner: Learner, update: Update) -> Learner:
+        """A batch that is too large for the memory goes through in parts, to the same effect."""
         program, constants, pending = self.program, self.constants, None
-        for entries in update.batches[:-1]:
-            data, _ = minibatch(entries, update.room, update.weight)
-            learner, pending = steps.accumulate(program, learner, pending, constants, data)
-        data, _ = minibatch(update.batches[-1], update.room, update.weight)
-        return steps.update(program, learner, pending, constants, data, update.rates)
+        room = part_of(update.room, self._tokens_at_once)
+        for number, entries in enumerate(update.batches, 1):
+            parts = [entries] if room == update.room else _cut(entries, room)
+            # A critic learns once a batch, so each part starts from the same one.
+            first, critics = _copied(learner.critic) if len(parts) > 1 else None, []
+            for part in parts:
+                if first:
+                    learner = learner._replace(critic=devices.replicate(_copied(first)))
+                data, _ = minibatch(part, room, update.weight)
+                if number == len(update.batches) and part is parts[-1]:
+                    learner = steps.update(program, learner, pending, constants, data, update.rates)
+                else:
+                    learner, pending = steps.accumulate(program, learner, pending, constants, data)
+                critics += [_copied(learner.critic)] if first else []
+            if first:
+                learner = learner._replace(critic=devices.replicate(_mean(critics, parts)))
+        return learner
 
     def predict(self, learner: Learner, entries: Sequence[Entry], room: Room) -> list[np.ndarray]:
         """For each entry, [2, T]: its tokens' log-probs and values."""
-        results = {}
+        results, room = {}, part_of(room, self._tokens_at_once)
         for rows in packer_of(entries, room).in_order():
             data, packed = minibatch([entries[row] for row in rows], room)
             outputs = np.stack(steps.predict(self.program, learner, self.constants, data), axis=2)
@@ -81,6 +97,22 @@ def minibatch(entries: Sequence[Entry], room: Room, weight: float = 1) -> tuple[
     trunks = [entry.trunk for entry in entries if entry.trunk]
     features = packed_features(trunks, packed) if len(trunks) == len(entries) else None
     return devices.shard(Minibatch(make_batch(tokens, packed), features, targets)), packed
+
+
+def _cut(entries: Sequence[Entry], room: Room) -> list[Sequence[Entry]]:
+    return [[entries[row] for row in rows] for rows in packer_of(entries, room).in_order()]
+
+
+def _copied(tree: Any) -> Any:
+    """Steps overwrite their input."""
+    return jax.tree.map(np.array, tree)
+
+
+def _mean(critics: Sequence[Any], parts: Sequence[Sequence[Entry]]) -> Any:
+    """A critic's step is a mean over rewarded tokens, so the whole batch's is this mean of them."""
+    tokens = [sum(len(x.reply) for x in part if x.behaviour is not None) for part in parts]
+    shares = np.array(tokens if any(tokens) else [1] * len(parts), np.float32)
+    return jax.tree.map(lambda *each: np.average(each, axis=0, weights=shares), *critics)
 
 
 def zero_totals() -> Totals:

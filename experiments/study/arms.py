@@ -24,6 +24,7 @@ from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
+from bpg_jax.runtime.plan import Hardware, choose
 from bpg_jax.terminal import log
 from bpg_jax.training.change import Change
 from bpg_jax.training.options import PretrainOptions, TrainOptions
@@ -123,7 +124,8 @@ def trained(
     """The scores of the model that `bpg train` would write under these flags."""
     recipe, rated = Recipe.of(TrainOptions(**settings)), usable_examples(start, list(log))
     asked = [Record(prompt=prompt) for prompt in prompts[:MOST_PROMPTS]]
-    change, budget = Change(start, train_all=recipe.train_all), Budget(recipe.minutes_to_spend)
+    usual = None if recipe.on_log or recipe.rounds else choose(Hardware.present(), 0, 1, {}).minutes
+    change, budget = Change(start, train_all=recipe.train_all), Budget(recipe.minutes or usual)
     material = Material(logged=rated, prompts=asked)
     outcome = learn(change, material, recipe, budget, cache_gb=RunOptions().cache_gb)
     scores = measure(outcome.model) | {"changed": int(outcome.model is not start)}

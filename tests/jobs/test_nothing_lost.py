@@ -226,6 +226,7 @@ def test_running_out_blocks_no_corrected_command(
         status, _, errors = bpg(
             "pretrain", f"--data={conversations}", f"--out={tmp_path}", "--hidden_size=8"
         )
-    assert (status, phrase in errors, len(errors.splitlines())) == (2, True, 1)
+    *warnings, last = errors.splitlines()
+    assert (status, phrase in last, len(warnings)) == (2, True, int("memory" in phrase))
     bpg_jax.pretrain(conversations, tmp_path, TINY, steps=2)
     assert load_model(tmp_path).policy.hidden_size == TINY.hidden_size

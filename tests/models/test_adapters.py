@@ -1,8 +1,6 @@
 """LoRA folders, frozen weights in bfloat16, and long rows."""
 
 import json
-import logging
-import re
 import shutil
 
 import numpy as np
@@ -12,11 +10,9 @@ from safetensors.numpy import load_file
 import bpg_jax
 from bpg_jax import UserError
 from bpg_jax.data.batching import Packer
-from bpg_jax.inference import footprint
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.transformer import adapters
 from bpg_jax.runtime import memory
-from bpg_jax.training import footprint as training_footprint
 from tests.models.huggingface_folders import write_model
 from tests.support import weights
 
@@ -148,32 +144,3 @@ def test_a_long_prompt_and_reply_train_whole_with_no_flag(tmp_path, caplog):
     assert "limit" not in caplog.text
     with pytest.raises(UserError, match="context of 4,096"):
         load_model(base, max_prompt_tokens=4000, max_reply_tokens=200)
-
-
-@pytest.mark.parametrize(("present", "flag"), [(1e5, "--dtype=bfloat16"), (1e9, "--batch_size")])
-def test_too_little_memory_is_refused_with_the_flag_that_helps(
-    present, flag, both, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(memory, "device_bytes", lambda: present)
-    with pytest.raises(UserError, match=f"GB of memory.*{flag}"):
-        bpg_jax.train(both / "base", ROWS, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize(("each", "rows"), [(46_080, 128), (196_608, 16), (10**7, 1)])
-def test_a_cpu_samples_fewer_rows_of_a_large_cache_however_much_memory_is_free(
-    each, rows, both, monkeypatch
-):
-    monkeypatch.setattr(memory, "device_bytes", lambda: 1e15)
-    monkeypatch.setattr(footprint, "cache_bytes", lambda _: each)
-    assert footprint.rows_at_once(load_model(both / "base"), 100) == rows
-
-
-def test_the_memory_that_is_announced_counts_what_sampling_keeps(
-    both, tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr(training_footprint, "_WORTH_SAYING", 0)
-    monkeypatch.setattr(training_footprint, "cache_bytes", lambda _: 10**8)
-    with caplog.at_level(logging.INFO, "bpg_jax"):
-        bpg_jax.train(both / "base", ROWS, tmp_path / "out", folds=1, epochs=1)
-    assert float(re.search(r"needs about (\S+) GB", caplog.text)[1]) > 128

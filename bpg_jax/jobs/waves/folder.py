@@ -119,7 +119,7 @@ class WaveFolder:
                 raise UserError(f"{self.path} already holds other files. Choose another --out.")
             return
         stored = files.read_json(self.path / _MARK)
-        names = {**stored, **self._identity}
+        names = [name for name in {**stored, **self._identity} if name != "plan"]
         if changed := [name for name in names if stored.get(name) != self._identity.get(name)]:
             if not self.asked(1).exists():  # It failed before anyone was asked anything.
                 files.remove(self.work)
@@ -128,6 +128,13 @@ class WaveFolder:
                 f"{self.path} holds another run, which differs in: {', '.join(changed)}. To go on "
                 "with it, give the flags that began it. For a new one, choose another --out."
             )
+
+
+def begun_waves(out: files.PathLike) -> dict[str, Any] | None:
+    """The identity of the run in `out`, once it has asked for ratings."""
+    path = files.as_path(out)
+    has_begun = (path / _MARK).exists() and (path / _WORK / "1.jsonl").exists()
+    return files.read_json(path / _MARK) if has_begun else None
 
 
 def rated_file(out: files.Path, wave: int | str) -> files.Path:

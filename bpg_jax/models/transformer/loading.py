@@ -1,6 +1,7 @@
 """Opening a transformer: its limits, its adapters, and each weight's type and place."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -18,12 +19,11 @@ from bpg_jax.models.sources import Fingerprint, Source, fingerprint
 from bpg_jax.models.transformer import adapters
 from bpg_jax.models.transformer.architecture import Architecture
 from bpg_jax.models.transformer.policy import TransformerPolicy
-from bpg_jax.runtime import devices, memory
+from bpg_jax.runtime import devices, memory, plan
+from bpg_jax.terminal import log
 
 SETTINGS = ("max_prompt_tokens", "max_reply_tokens", "trainable_layers", "lora_rank")  # Stored.
 _MOST_PROMPT, _MOST_REPLY = 8192, 2048  # Tokens, unless a flag asks for more.
-_USUAL_LAYERS = 2
-_FITS = 0.6  # The share of a device's memory past which frozen weights are sharded.
 
 
 def open_transformer(
@@ -45,7 +45,14 @@ def open_transformer(
         own, (origin, expected) = source.own_params(), source.base()
     shapes = abstract_params(policy, train_all=train_all)
     sizes = {key: leaf.shape for key, leaf in shapes.items()}
-    shard = _should_shard(shapes, loading) and not train_all
+    shard = _plan_for(architecture, loading).shard_weights and devices.count() > 1 and not train_all
+    memory.require(
+        memory.size_of(shapes) / (devices.count() if shard else 1),
+        "Pass --dtype=bfloat16" if policy.dtype == "float32" else "Use more or larger devices",
+    )
+    if not loading.dtype and count_weights(architecture) > plan.TINY:
+        split = ", split over the devices (--shard_weights)" * shard
+        log.info(f"On {plan.Hardware.present().name}: {policy.dtype} (--dtype){split}.")
     roles = traverse_util.flatten_dict(policy.roles(traverse_util.unflatten_dict(shapes)))
 
     flat, digest, was_rounded = {}, Fingerprint(), False
@@ -81,7 +88,7 @@ def policy_for(
     settings = {
         "max_prompt_tokens": min(context - reply, _MOST_PROMPT),
         "max_reply_tokens": reply,
-        "trainable_layers": min(_USUAL_LAYERS, len(architecture.layers)),
+        "trainable_layers": min(plan.LAYERS, len(architecture.layers)),
     } | {name: stored[name] for name in SETTINGS if name in stored}
     if settings.get("lora_rank"):  # Stored adapters can gain layers and rank, but not lose them.
         changes = {name: max(value, settings[name]) for name, value in changes.items()}
@@ -95,7 +102,7 @@ def policy_for(
         settings[name] = min(settings[name], context - sum(given.values()))
     return TransformerPolicy(
         architecture=architecture,
-        dtype=loading.dtype,
+        dtype=_plan_for(architecture, loading).dtype,
         platform=jax.default_backend(),
         **settings | given | changes,
     )
@@ -113,13 +120,14 @@ def abstract_params(policy: TransformerPolicy, *, train_all: bool = False) -> di
     return dict(sorted(flat.items()))
 
 
-def _should_shard(shapes: dict[Key, Any], loading: Loading) -> bool:
-    size, count = memory.size_of(shapes), devices.count()
-    is_large = size > _FITS * memory.device_bytes()
-    shard = count > 1 and (is_large if loading.shard_weights is None else loading.shard_weights)
-    remedy = "Use more devices, or a smaller model"
-    memory.require(
-        size / (count if shard else 1),
-        remedy if loading.dtype == "bfloat16" else "Pass --dtype=bfloat16",
+@functools.cache
+def count_weights(architecture: Architecture) -> int:
+    policy = TransformerPolicy(
+        architecture=architecture, max_prompt_tokens=2, max_reply_tokens=2, trainable_layers=1
     )
-    return shard
+    return sum(leaf.size for leaf in abstract_params(policy).values())
+
+
+def _plan_for(architecture: Architecture, loading: Loading) -> plan.Plan:
+    size = count_weights(architecture), len(architecture.layers)
+    return plan.choose(plan.Hardware.present(), *size, loading.keywords)
