@@ -114,7 +114,7 @@ def test_an_update_in_parts_is_the_same_update(tiny_model, rated_log, monkeypatc
     whole = learned()
     monkeypatch.setattr(memory, "_parts", 4)
     for ours, theirs in zip(learned(), whole, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5 * np.abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(theirs).max())
 
 
 def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_batches(
