@@ -1,68 +1,114 @@
 """Tests and times whatever device JAX finds, on random weights and with no network.
 
 make gpu-check
+
+The checks run side by side, each in a process of its own, since compiling takes most of their time.
+One that fails, or outlasts `--seconds`, costs the others nothing. Sharing the device can only slow
+a step, so each figure to quote is the best of several; `--checks=8B` gives one check all of it.
 """
 
+import contextlib
+import importlib.util
+import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from typing import Any
 
-import jax
 from absl import app, flags
 
 from bpg_jax import files
-from bpg_jax.cli.process import reuse_freed_memory
-from experiments.benchmark import shapes, transformer_work
-from experiments.benchmark.transformer import JOBS, matrix_rate, timed
 
 TESTS = (
     "tests/core",
     "tests/models/test_recurrence.py",
     "tests/models/test_transformer.py",
+    "tests/models/test_decoding.py",
     "tests/jobs/test_huggingface_commands.py",
 )
+_LAST_LINES = 40
 
 
-def run_tests() -> dict[str, Any]:
-    """In a process of their own, before this one takes the device."""
-    settings = {"BPG_TEST_PLATFORM": os.environ.get("JAX_PLATFORMS", ""), "HF_HUB_OFFLINE": "1"}
-    command, began = [sys.executable, "-m", "pytest", "-q", *TESTS], time.monotonic()
-    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    summary = done.stdout.splitlines()[-20 if done.returncode else -1 :]
-    return {"passed": done.returncode == 0, "summary": summary, "seconds": time.monotonic() - began}
+class Check:
+    """A process. Each line of JSON that it prints is a figure."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.figures, self.lines = name, list[Any](), list[str]()
+        settings = {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
+        if name != "8B":  # That one takes JAX's usual share of the device, as a real run does.
+            settings["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        if name == "tests":
+            settings["BPG_TEST_PLATFORM"] = os.environ.get("JAX_PLATFORMS", "")
+            workers = ["-n4", "--dist=loadfile"] if importlib.util.find_spec("xdist") else []
+            command = ["pytest", "-q", "--tb=line", "-rfE", *workers, *TESTS]
+        else:
+            command = ["experiments.benchmark.random_run", f"--size={name}"]
+        self._began = time.monotonic()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", *command],
+            env=os.environ | settings,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            try:  # A progress bar may have begun the line.
+                figure = json.loads(line[line.index('{"') :]) | {
+                    "at": round(time.monotonic() - self._began)
+                }
+            except ValueError:
+                self.lines.append(line.rstrip()[:300])
+            else:
+                self.figures.append(figure)
+                print(f"{self.name}: {json.dumps(figure)}", flush=True)
+
+    def result(self, deadline: float) -> dict[str, Any]:
+        try:
+            status = self._process.wait(max(deadline - time.monotonic(), 0))
+            outcome = "FAILED" if status else "passed"
+        except subprocess.TimeoutExpired:
+            outcome = "ran out of time"
+        self.stop()
+        last = self.lines[-_LAST_LINES:] if outcome != "passed" else self.lines[-1:]
+        print(f"{self.name} {outcome}.", *last, sep="\n  ", flush=True)
+        return {"outcome": outcome, "figures": self.figures, "last_lines": last}
+
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._reader.join(2)
 
 
-def measure(size: str, dtype: str) -> dict[str, Any]:
-    ours, rate = transformer_work.Ours(shapes.random_model(size, dtype)), matrix_rate(dtype)
-    results: dict[str, Any] = {"matrix_gflops": rate / 1e9}
-    for job in JOBS:
-        first, seconds = timed(getattr(ours, job)), timed(getattr(ours, job))
-        share = ours.operations()[job] / seconds / rate
-        results[job] = {"first_seconds": first, "seconds": seconds, "matrix_share": share}
-    return results
+def run(names: list[str], seconds: float, out: files.PathLike) -> bool:
+    deadline, results = time.monotonic() + seconds, {}
+    with contextlib.ExitStack() as stack:
+        checks = [Check(name) for name in names]
+        for check in checks:
+            stack.callback(check.stop)
+        for check in checks:
+            results[check.name] = check.result(deadline)
+            files.write_json(out, results)
+    return all(result["outcome"] == "passed" for result in results.values())
 
 
 def main(_: list[str]) -> None:
-    reuse_freed_memory()
-    began, tests, out = time.monotonic(), run_tests(), flags.FLAGS.out
-    device = {"platform": jax.default_backend(), "kind": jax.devices()[0].device_kind}
-    result = {
-        "device": device | {"count": jax.device_count()},
-        "jax": jax.__version__,
-        "tests": tests,
-    }
-    files.write_json(out, result)  # In case a benchmark fails.
-    result |= {dtype: measure(flags.FLAGS.size, dtype) for dtype in ("float32", "bfloat16")}
-    if jax.device_count() == 1:
-        result["8B LoRA step"] = shapes.step_memory("8B", layers=32)
-    files.write_json(out, result | {"seconds": time.monotonic() - began})
-    print(f"On {device['kind']}. The tests {'passed' if tests['passed'] else 'FAILED'}. See {out}.")
-    sys.exit(not tests["passed"])
+    given = flags.FLAGS
+    has_passed = run(given.checks, given.seconds, given.out)
+    print(f"{'Every check passed' if has_passed else 'Not every check passed'}. See {given.out}.")
+    sys.exit(not has_passed)
 
 
 if __name__ == "__main__":
     flags.DEFINE_string("out", "gpu-check.json", "The file to write.")
-    flags.DEFINE_enum("size", "135M", list(shapes.SIZES), "The random model's.")
+    flags.DEFINE_list("checks", ["135M", "8B", "tests"], "`tests`, and the sizes of models.")
+    flags.DEFINE_float("seconds", 170, "The time after which checks are stopped.")
     app.run(main)

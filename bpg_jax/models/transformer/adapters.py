@@ -10,6 +10,7 @@ from bpg_jax.models.policy import Params
 from bpg_jax.models.transformer.blocks import ADAPTER_SCALE
 
 NAMES = ("lora_a", "lora_b")
+_NEGLIGIBLE = 1e-13  # Of the largest eigenvalue: what rounding leaves in place of 0.
 Path = tuple[str, ...]
 
 
@@ -53,18 +54,18 @@ def mixed(trees: Sequence[Params], shares: Sequence[float]) -> Params:
     flats = [traverse_util.flatten_dict(tree) for tree in trees]
     result = dict(flats[0])
     for first, second in map(_pair, _modules(result)):
-        a = np.concatenate([flat[first] for flat in flats]).astype(float)
-        b = np.concatenate(
-            [share * flat[second] for share, flat in zip(shares, flats, strict=True)], 1
-        )
-        basis, triangle = np.linalg.qr(a.T)
-        left, sizes, right = np.linalg.svd(b @ triangle.T, full_matrices=False)
-        rank = min(len(result[first]), len(sizes))
+        a = np.concatenate([flat[first] for flat in flats], dtype=float)
+        b = np.concatenate([flat[second] for flat in flats], 1, dtype=float)
+        weights = np.repeat(shares, [len(flat[first]) for flat in flats])
+        # A truncated SVD, through small Gram matrices: a large model has hundreds of these.
+        squares, axes = np.linalg.eigh(a @ a.T)
+        is_real = squares > _NEGLIGIBLE * squares[-1]
+        sizes, axes = np.sqrt(squares[is_real]), axes[:, is_real]
+        to_b = weights[:, None] * axes * sizes
+        best = np.linalg.eigh(to_b.T @ (b.T @ b) @ to_b)[1][:, ::-1][:, : len(result[first])]
         result[first], result[second] = np.zeros_like(result[first]), np.zeros_like(result[second])
-        result[first][:rank], result[second][:, :rank] = (
-            right[:rank] @ basis.T,
-            (left * sizes)[:, :rank],
-        )
+        result[first][: best.shape[1]] = (axes / sizes @ best).T @ a
+        result[second][:, : best.shape[1]] = b @ (to_b @ best)
     return traverse_util.unflatten_dict(result)
 
 

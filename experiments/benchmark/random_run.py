@@ -1,0 +1,145 @@
+"""A few steps of RL with no flags, on random weights that are made on the device.
+
+python -m experiments.benchmark.random_run --size=135M
+
+Each figure is printed as a line of JSON as soon as it is known. A random model's replies run to
+their limit, so every step does the same work.
+"""
+
+import dataclasses
+import functools
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import app, flags
+
+from bpg_jax.data.examples import Examples
+from bpg_jax.data.reading import read_prompts
+from bpg_jax.data.records import Record
+from bpg_jax.inference import sampling
+from bpg_jax.inference.scoring import encode_for
+from bpg_jax.models.policy import Model
+from bpg_jax.runtime import memory
+from bpg_jax.runtime.budget import Budget
+from bpg_jax.runtime.plan import Hardware
+from bpg_jax.training import loop
+from bpg_jax.training.change import Change
+from bpg_jax.training.footprint import announce
+from bpg_jax.training.options import TrainOptions
+from bpg_jax.training.pipeline import Material, learn
+from bpg_jax.training.recipe import Recipe
+from experiments.benchmark import shapes
+
+_PROMPTS, _STEPS = 128, 4
+
+
+def say(**figures: Any) -> None:
+    rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in figures.items()}
+    print(json.dumps(rounded), flush=True)
+
+
+def peak_gb() -> float | None:
+    """None on a CPU, which does not count it."""
+    peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    return peak and peak / 1e9
+
+
+@functools.cache
+def _maker(like: jax.ShapeDtypeStruct) -> Any:
+    def make(seed: int) -> jax.Array:
+        noise = 0.02 * jax.random.normal(jax.random.key(seed), like.shape)
+        return (noise + (like.ndim == 1)).astype(like.dtype)  # A norm's gains are near 1.
+
+    return jax.jit(make, out_shardings=like.sharding)
+
+
+class Stopwatch(Budget):
+    """Says how long each whole step takes, and ends the run after a few."""
+
+    def resume(self, seconds: float) -> None:
+        self._last = time.perf_counter()
+
+    def ends_after(self, step: int) -> bool:
+        jax.block_until_ready(jax.live_arrays())
+        began, self._last = self._last, time.perf_counter()
+        say(step=step, seconds=self._last - began, peak_gb=peak_gb(), parts=memory.parts())
+        return step == _STEPS
+
+
+def timed_batches(real: Any, *arguments: Any, **keywords: Any) -> Iterator[Any]:
+    began = time.perf_counter()
+    batches = list(real(*arguments, **keywords))
+    seconds, replies = time.perf_counter() - began, [x for each in batches for x in each.values()]
+    tokens = sum(len(reply.token_ids) for reply in replies)
+    say(sampled=len(replies), tokens=tokens, seconds=seconds, tokens_a_second=tokens / seconds)
+    yield from batches
+
+
+def even_share(record: Record) -> float:
+    """The reward: the share of a reply's words that end in an even digit."""
+    return float(np.mean([word[-1] in "02468" for word in record.reply.text.split()] or [0]))
+
+
+def trained(model: Model, material: Material, recipe: Recipe, budget: Budget) -> loop.State:
+    state = learn(Change(model), material, recipe, budget, cache_gb=2).state
+    assert state is not None
+    return state
+
+
+def run(size: str, prompt: int, reply: int) -> None:
+    hardware, seeds = Hardware.present(), iter(range(10**6))
+    say(device=hardware.name, limit_gb=hardware.bytes / 1e9, jax=jax.__version__)
+    model, plan = shapes.planned_model(size, lambda like: _maker(like)(next(seeds)))
+    recipe = Recipe.of(TrainOptions(**plan._asdict(), max_reply_tokens=reply))
+
+    words = np.random.default_rng(0).integers(1000, size=(_PROMPTS, prompt - 2))
+    asked = read_prompts([{"prompt": " ".join(f"w{x}" for x in row)} for row in words])
+    ids = encode_for(model, asked).prompts
+    sized = Examples(asked, ids, [np.ones(reply, np.int32)] * len(ids))
+    announced = announce(model, sized, plan.batch_size, train_all=False) / 1e9
+    say(plan=plan._asdict(), prompt=len(ids[0]), reply=reply, announced_gb=announced)
+
+    material = Material(prompts=asked, function=even_share)
+    timed = functools.partial(timed_batches, sampling.sample_batches)
+    with mock.patch.object(sampling, "sample_batches", timed):
+        state = trained(model, material, recipe, Stopwatch())
+    ratios = [row["ratio_mean"] for row in state.history]
+    say(peak_gb=peak_gb(), announced_gb=announced, first_ratio_mean=ratios[0])
+    assert 0.9 < ratios[0] < 1.1, "The sampler and the update disagree on the log-probs."
+    assert not _same(state.learner.trainable, Change(model).start), "No weight has moved."
+
+    if model.base:  # A large model, whose process has the usual share of the device to itself.
+        _run_out_of_memory(hardware)
+    else:
+        again = trained(model, material, dataclasses.replace(recipe, rounds=_STEPS), Budget())
+        say(same_bits_twice=_same(again.learner.trainable, state.learner.trainable))
+
+
+def _same(one: Any, other: Any) -> bool:
+    return jax.tree.all(jax.tree.map(np.array_equal, one, other))
+
+
+def _run_out_of_memory(hardware: Hardware) -> None:
+    """The device's own error must be one that leads to a smaller batch."""
+
+    @memory.shrinking
+    def fill() -> None:
+        jnp.zeros((1024 // memory.parts(), int(1.05 * hardware.bytes / 4096))).block_until_ready()
+
+    if hardware.platform != "cpu":
+        fill()
+        say(parts_after_running_out=memory.parts())
+        assert memory.parts() > 1
+
+
+if __name__ == "__main__":
+    flags.DEFINE_enum("size", "135M", list(shapes.SIZES), "The random model's.")
+    flags.DEFINE_integer("prompt", 192, "Tokens in each prompt.", lower_bound=3)
+    flags.DEFINE_integer("reply", 128, "Tokens in each reply.", lower_bound=2)
+    app.run(lambda _: run(flags.FLAGS.size, flags.FLAGS.prompt, flags.FLAGS.reply))
