@@ -31,6 +31,7 @@ from bpg_jax.terminal import log
 from bpg_jax.training.change import Change
 from bpg_jax.training.proposals import Writer, hinted, model_writer
 from bpg_jax.training.recipe import Recipe
+from bpg_jax.training.rewards import JudgeReward
 
 Row = dict[str, Any]
 
@@ -146,7 +147,9 @@ class Proposer:
         self, writer: str, asked: Sequence[Record], limit: int, seed: int
     ) -> list[tuple[str, bool]]:
         if writer == "bot":
-            plain, decoding = [record.prompt for record in asked], Decoding(max_tokens=limit)
+            # As in training, since those are the replies that the judge must know.
+            decoding = Decoding(temperature=JudgeReward.temperature, max_tokens=limit)
+            plain = [record.prompt for record in asked]
             return [
                 (x.text, x.finished) for x in sample_replies(self.bot, plain, decoding, seed=seed)
             ]

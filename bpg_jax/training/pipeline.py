@@ -146,7 +146,7 @@ def _practice(
     written = folder.remembered("proposals", proposals) if folder else proposals()
     proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in written]
     held = {record.prompt for record in held_back}
-    models = material.examples + logged.take(
+    models = (material.examples if material.has_new_hints else NOTHING) + logged.take(
         row for row, record in enumerate(logged.records) if record.sample_id == CORRECTED
     )
     return Practice(

@@ -69,6 +69,9 @@ class Practice:
         imitated, self._worths = best + models, np.r_[worths, [np.inf] * len(models)]
         self._imitated_prompts = {record.prompt for record in imitated.records}
         self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
+        # A bot that ratings have already moved has no new manner to pick up from a few replies.
+        most = _MOST_REPEATS if change.origin is change.start else 1
+        self._repeats = int(np.clip(_MOST_IMITATED // max(len(imitated), 1), 1, most))
         self.steps = recipe.rounds or _MOST_STEPS
         self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
 
@@ -87,8 +90,7 @@ class Practice:
         chance = np.random.default_rng([recipe.seed, step])
         if step == 1 and self._imitated:
             # A pull toward the start would undo whatever this teaches that the reward cannot see.
-            repeats = int(np.clip(_MOST_IMITATED // len(self._imitated), 1, _MOST_REPEATS))
-            updates = self._updates(self._imitated, repeats * recipe.epochs, chance)
+            updates = self._updates(self._imitated, self._repeats * recipe.epochs, chance)
             return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)
@@ -162,12 +164,15 @@ class Practice:
         self, entries: list[Entry], passes: int, chance: np.random.Generator
     ) -> list[Update]:
         tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
-        order = np.concatenate([chance.permutation(len(entries)) for _ in range(passes)])
+        # Replies to one prompt stay together: they are each other's baseline, and share its work.
+        groups = np.unique([x.prompt.tobytes().hex() for x in entries], return_inverse=True)[1]
+        places = (chance.permutation(len(entries))[groups] for _ in range(passes))
+        order = np.concatenate([np.argsort(each, kind="stable") for each in places])
         batches, room = tokens.batches(order), tokens.room
         if len(batches) > passes and 2 * len(batches[-1]) < len(batches[0]):
             batches.pop()  # It would cost as much as a full one, and its replies have been seen.
-        groups = in_groups(batches, self._recipe.accumulate)
-        taken = ([[entries[row] for row in rows] for rows in group] for group in groups)
+        moves = in_groups(batches, self._recipe.accumulate)
+        taken = ([[entries[row] for row in rows] for rows in move] for move in moves)
         return [Update(each, room, self._rates, 2 / room.rows) for each in taken]
 
 

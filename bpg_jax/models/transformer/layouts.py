@@ -72,6 +72,9 @@ class Rows(NamedTuple):
     def flat(self, by_node: Array) -> Array:
         return by_node
 
+    def by_node(self, by_token: Array) -> Array:
+        return by_token
+
     def by_token(self, by_node: Array) -> Array:
         return by_node
 
@@ -111,6 +114,7 @@ class Trie(NamedTuple):
     def map(self, function: Callable[..., Any], *arrays: Array) -> Any:
         """`function` of each chunk of `arrays`, or zeros for a chunk that holds no node."""
 
+        @jax.checkpoint  # Else a gradient would keep a copy of the weights for each chunk.
         def one(chunk: tuple[Array, tuple[Array, ...]]) -> Any:
             start, parts = chunk
             shapes = jax.eval_shape(function, *parts)
@@ -147,6 +151,9 @@ class Trie(NamedTuple):
     def flat(self, by_node: Array) -> Array:
         """[C, K, ...] to the array that `nodes` indexes."""
         return by_node.reshape(-1, *by_node.shape[2:])
+
+    def by_node(self, by_token: Array) -> Array:
+        return by_token[self.layout.starts[self.rows] + self.positions]
 
     def by_token(self, by_node: Array) -> Array:
         return self.flat(by_node)[self.layout.unpad(self.nodes)]

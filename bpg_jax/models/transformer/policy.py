@@ -158,16 +158,16 @@ class TransformerPolicy:
 
     def head(self, params: Params, features: Features, batch: Batch) -> Array:
         joined, numbers = Joined.of(batch), range(self.frozen_layers, self.layers)
-        x = joined.join(features.prompt, features.reply)
-        tokens = Rows(joined.join(batch.prompt_ids, batch.previous_ids), joined.layout)
+        tokens = self._tokens(joined.join(batch.prompt_ids, batch.previous_ids), joined.layout)
+        x = tokens.by_node(joined.join(features.prompt, features.reply))
         if len(numbers) > UNROLLED:
             learning = ["lora_" if self.lora_rank else ""]
             [x] = self._through(params, numbers, x, tokens, [len(numbers)], learning).outputs
-            return self._final(params, joined.split(x)[1])
+            return self._final(params, joined.split(tokens.by_token(x))[1])
         for i in numbers[:-1]:
             x = stack.block(self.kinds[i], params[f"layers_{i}"], x, tokens)[0]
         top = self.kinds[-1], params[f"layers_{numbers[-1]}"]
-        return self._final(params, _endings(*top, x, joined, batch.replies))
+        return self._final(params, _endings(*top, tokens.by_token(x), joined, batch.replies))
 
     def output_layer(self, params: Params) -> OutputLayer:
         table = params["embed_tokens" if self.architecture.tied else "lm_head"]
