@@ -87,11 +87,11 @@ class Drawer:
         return [Entry(*row, temperature=drawn.temperature) for row in rows]
 
     def packer(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> Packer:
-        """A batch holds a power of two of reply tokens, and has spare rows to fill them."""
-        prompt, reply = (usual(lengths_of(side)).mean() for side in (prompts, replies))
-        tokens = round_up(self._batch_size * reply / 1.5, bits=1)
-        of_prompts = Shape.of(round_up(tokens * prompt / reply, bits=2), self._prompt_lengths.max())
-        room = Room(2 * self._batch_size, of_prompts, Shape.of(tokens, self._max_tokens))
+        """A batch holds a power of two of reply tokens: from 2/3 to 4/3 of the batch size."""
+        tokens = round_up(self._batch_size * usual(lengths_of(replies)).mean() * 2 / 3, bits=1)
+        rows, lengths = round_up(self._batch_size * 1.5, bits=2), self._prompt_lengths
+        of_prompts = Shape.of(self._batch_size * lengths.mean() * 4 / 3, lengths.max())
+        room = Room(rows, of_prompts, Shape.of(tokens, self._max_tokens))
         return room.packer(prompts, replies)
 
 

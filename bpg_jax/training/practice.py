@@ -57,8 +57,8 @@ class Practice:
         """All `models` are imitated, and those `candidates` that beat the bot's own replies."""
         self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
-        size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
-        self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, size)
+        self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
+        self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, self._batch_size)
         self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
 
         def to_imitate(examples: Examples) -> list[Entry]:
@@ -173,7 +173,7 @@ class Practice:
             batches.pop()  # It would cost as much as a full one, and its replies have been seen.
         moves = in_groups(batches, self._recipe.accumulate)
         taken = ([[entries[row] for row in rows] for rows in move] for move in moves)
-        return [Update(each, room, self._rates, 2 / room.rows) for each in taken]
+        return [Update(each, room, self._rates, 1 / self._batch_size) for each in taken]
 
 
 def _mean(values: np.ndarray) -> float:
