@@ -7,7 +7,7 @@ from bpg_jax.cli import flags
 from bpg_jax.inference.options import Decoding
 from bpg_jax.models.options import Loading
 
-COMMON = ("system", "temperature")
+COMMON = ("system", "temperature", "thinking")
 
 
 def define_flags(values: FlagValues) -> None:

@@ -31,6 +31,8 @@ def define_flags(values: FlagValues) -> None:
         rated_baseline="The old bot's rated replies from a test, to put its verdict in the card.",
         rated_candidate="This model's rated replies from that test.",
     )
+    text = "Whether a model such as Qwen3 reasons before it answers. By default as it was trained."
+    DEFINE_bool("thinking", None, text, flag_values=values)
     flags.define_overwrite(values)
 
 
@@ -43,6 +45,7 @@ def run(values: FlagValues) -> object:
         temperature=values.temperature,
         top_p=values.top_p,
         system=values.system,
+        thinking=values.thinking,
         rated_baseline=values.rated_baseline,
         rated_candidate=values.rated_candidate,
         overwrite=values.overwrite,

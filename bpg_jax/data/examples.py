@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bpg_jax.data.records import Message, Record
+from bpg_jax.data.records import Record
+from bpg_jax.data.tokens.reasoning import apart
 from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Tokenizer
 
 
@@ -43,9 +44,10 @@ def encode(
     max_reply_tokens: int,
 ) -> Examples:
     """Logged ids are used as logged: encoding their text again need not give what was sampled."""
+    records = [apart(record) for record in records] if tokenizer.can_think else records
     prompts = tokenizer.fit_prompts([record.prompt for record in records], max_prompt_tokens)
     most = LONGEST_TOKEN * max_reply_tokens
-    replies = tokenizer.encode_replies([_reply(record, most) for record in records])
+    replies = tokenizer.encode_replies([_shortened(record, most) for record in records])
     examples = Examples([], [], [])
     for record, prompt, reply in zip(records, prompts, replies, strict=True):
         if record.token_ids and has_own_ids(record, tokenizer):
@@ -67,21 +69,19 @@ def encode(
 
 def has_own_ids(record: Record, tokenizer: Tokenizer) -> bool:
     """Whether the record's `token_ids` spell its completion under this tokenizer."""
-    ids = record.token_ids
-    return (
-        ids is not None
-        and record.origin.tokenizer in (None, tokenizer.fingerprint)
-        and all(0 <= token < tokenizer.vocab_size for token in ids)
-        and (
-            tokenizer.decode(ids).strip() == (record.completion or "").strip()
-            or list(ids[: len(ids) - record.finished])
-            in tokenizer.encode_replies([record.completion or "", record.reply])
-        )
+    ids, record = record.token_ids, apart(record) if tokenizer.can_think else record
+    if ids is None or record.origin.tokenizer not in (None, tokenizer.fingerprint):
+        return False
+    if not all(0 <= token < tokenizer.vocab_size for token in ids):
+        return False
+    said, text = tokenizer.message(ids), record.completion or ""
+    if said.extras and "reasoning_content" in tokenizer.ignores():
+        return False  # They were drawn with thinking on, and so after another prompt.
+    return said.content.strip() == text.strip() or (
+        list(ids[: len(ids) - record.finished]) in tokenizer.encode_replies([text, record])
     )
 
 
-def _reply(record: Record, most: int) -> str | Message:
-    """A reply that was cut off may have stopped in mid-thought, so nothing is closed for it."""
-    text = (record.completion or "")[:most]
-    is_plain = not (record.finished or record.reply_extras or "think>" in text)
-    return text if is_plain else record.reply._replace(content=text)
+def _shortened(record: Record, most: int) -> Record:
+    text = record.completion or ""
+    return record if len(text) <= most else dataclasses.replace(record, completion=text[:most])

@@ -50,6 +50,12 @@ class Conversation:
         seed = int(self._seeds.integers(2**31))
         ids = prompt_ids(self._model, [Record(prompt=prompt, place="this conversation")])
         [answer] = sample_from_ids(self._model, ids, self._decoding, seed=seed)
+        if (
+            thought := self._model.tokenizer.message(answer.token_ids)
+            .as_dict()
+            .get("reasoning_content")
+        ):
+            log.info("%s", printable(f"(thinking) {thought}"))
         self._turns += [prompt[-1], Message("assistant", answer.text)]
         return answer.text
 

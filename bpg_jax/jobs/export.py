@@ -15,6 +15,7 @@ from bpg_jax.models.huggingface import saving
 from bpg_jax.models.huggingface.card import model_card
 from bpg_jax.models.huggingface.hub import ABOUT, CARD
 from bpg_jax.models.lineage import copy_papers, lineage_of
+from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.models.seen import seen_prompts, write_seen
 from bpg_jax.models.sources import Source
 from bpg_jax.terminal import log
@@ -52,6 +53,7 @@ def export(
     temperature: float = 1.0,
     top_p: float = 1.0,
     system: str | None = None,
+    thinking: bool | None = None,
     rated_baseline: Data | None = None,
     rated_candidate: Data | None = None,
     overwrite: bool = False,
@@ -67,8 +69,8 @@ def export(
     Decoding(temperature=temperature, top_p=top_p)  # For its checks.
     target, source = files.as_path(out), Source.open(model)
     old = _earlier_export(target, overwrite)
-    loaded = load_model(model, dtype="bfloat16")  # For the memory: what is written is exact.
-    loaded = with_system(loaded, system)
+    # bfloat16 is for the memory: what is written is exact.
+    loaded = with_system(load_model(model, dtype="bfloat16", thinking=thinking), system)
     if loaded.base and files.is_within(target, loaded.base.name):
         raise UserError(f"{out} is the model that --model changes. Choose another --out.")
     if adapter and loaded.base and (files.as_path(loaded.base.name) / "model.json").exists():
@@ -81,6 +83,7 @@ def export(
     about = {
         "name": loaded.name,
         "system": loaded.tokenizer.system,
+        "thinking": chosen_mode(loaded.tokenizer),
         "lineage": lineage,
         "temperature": temperature,
         "top_p": top_p,
@@ -89,7 +92,10 @@ def export(
     staging = target / ".partial-export"
     staging.rmtree(missing_ok=True)
     try:
-        (saving.save_adapters if adapter else saving.save_pretrained)(loaded, staging, dtype)
+        if adapter:
+            saving.save_adapters(loaded, staging, dtype)
+        else:
+            saving.save_pretrained(loaded, staging, dtype, source.spare_tensors())
         saving.save_decoding(loaded, staging, temperature=temperature, top_p=top_p)
         write_seen(staging, seen_prompts(model))
         copy_papers(source, staging)

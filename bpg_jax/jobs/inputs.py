@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from bpg_jax import files
 from bpg_jax.data.examples import Examples, encode
 from bpg_jax.data.feedback import fingerprint
 from bpg_jax.data.notes import counted
@@ -14,6 +15,7 @@ from bpg_jax.data.records import Record
 from bpg_jax.errors import UserError
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Model
+from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.terminal import log
 
 MAX_TOKENS = 4096  # Scoring is not bound by the length that a model was trained to.
@@ -83,11 +85,15 @@ def encoding_warnings(model: Model, examples: Examples) -> list[str]:
             f"tokens, oldest turns first (first: {cut[0].place}). --max_prompt_tokens raises it."
         )
     for part in sorted(model.tokenizer.ignores()):
-        if having := [record for record in examples.records if _has(record, part)]:
+        if not (having := [record for record in examples.records if _has(record, part)]):
+            continue
+        where = f"{counted(len(having), 'record')} (first: {having[0].place})"
+        if part == "reasoning_content" and chosen_mode(model.tokenizer) is False:
+            found.append(f"Left out the reasoning in {where}, as thinking is off (--thinking).")
+        else:
             found.append(
-                f"This model's chat template has no form for {_PARTS[part]}, as in "
-                f"{counted(len(having), 'record')} (first: {having[0].place}). A reply's calls "
-                "become plain JSON text, and the rest is left out."
+                f"This model's chat template has no form for {_PARTS[part]}, as in {where}. "
+                "A reply's calls become plain JSON text, and the rest is left out."
             )
     return found
 
@@ -122,6 +128,12 @@ def describe_data(examples: Examples) -> dict[str, str]:
 
 def describe_texts(texts: Iterable[str]) -> dict[str, str]:
     return {"fingerprint": hashlib.sha256("".join(texts).encode()).hexdigest()[:16]}
+
+
+def date_begun(description: files.Path) -> str | None:
+    """The date that a run's prompts had, from the file that describes the run, if there is one."""
+    stored = files.read_json(description) if description.exists() else None
+    return stored.get("date") if isinstance(stored, dict) else None
 
 
 def describe_limits(model: Model) -> dict[str, int]:

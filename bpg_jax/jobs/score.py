@@ -50,8 +50,8 @@ def score(
     """
     columns, loading = overridden(flags, columns, Loading())
     target = records_file(out, data, columns, overwrite=overwrite)
-    records, bot = read_replies(data, columns), load_model(model, **loading.keywords)
-    bot = with_system(bot, columns.system)
+    records = read_replies(data, columns)
+    bot = with_system(load_model(model, replies=records, **loading.keywords), columns.system)
     examples = whole_examples(bot, records)
     temperatures = np.array([scoring_temperature(record) for record in records])
     arrays = (temperatures, *examples.prompts, *examples.replies)

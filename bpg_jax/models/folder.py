@@ -3,24 +3,29 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 
 from bpg_jax import files
+from bpg_jax.data.records import Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
+from bpg_jax.models.huggingface.weights import SPARE, write_tensors
 from bpg_jax.models.lineage import copy_papers, lineage_of
 from bpg_jax.models.lstm import LstmPolicy
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Base, Model
+from bpg_jax.models.prompting import chosen_mode, prompted
 from bpg_jax.models.seen import seen_prompts, write_seen
 from bpg_jax.models.sources import FORMAT_VERSION, WHEREABOUTS, Source, checksum_of, fingerprint
 from bpg_jax.models.transformer.adapters import adapters_of
 from bpg_jax.models.transformer.loading import SETTINGS, open_transformer
 from bpg_jax.runtime import checkpoints, devices
+
+_OF_AN_LSTM = ("dtype", "max_prompt_tokens", "max_reply_tokens")
 
 
 def load_model(
@@ -29,9 +34,14 @@ def load_model(
     trainable_layers: int | None = None,
     lora_rank: int | None = None,
     train_all: bool = False,
+    replies: Sequence[Record] = (),
+    begun_on: str | None = None,
     **keywords: Any,
 ) -> Model:
-    """Opens a model folder, or a Hugging Face folder or hub name. `keywords` are `Loading`'s."""
+    """Opens a model folder, or a Hugging Face folder or hub name. `keywords` are `Loading`'s.
+
+    `replies` are those that it is to read, and `begun_on` is the date of a run that it resumes.
+    """
     source, loading = Source.open(name), Loading(**keywords)
     given = {"trainable_layers": trainable_layers, "lora_rank": lora_rank}
     changes = {name: value for name, value in given.items() if value}
@@ -44,6 +54,12 @@ def load_model(
             f"The tokenizer in {name} is not the one that its weights were trained with. "
             "Restore the folder's own tokenizer.json."
         )
+    # A folder or export of an earlier release was trained under its template's own default.
+    remembered = source.about.get("thinking") if source.about else False
+    date = loading.date or begun_on
+    model = prompted(
+        model, asked=loading.thinking, replies=replies, remembered=remembered, date=date
+    )
     return with_system(model, source.about["system"] or "") if "system" in source.about else model
 
 
@@ -71,7 +87,7 @@ def _open_lstm(source: Source, loading: Loading, changes: dict[str, int]) -> Mod
         raise UserError(
             "--lora_rank is for Hugging Face models, and this is an LSTM. Leave it out."
         )
-    given = {k: v for k, v in loading.keywords.items() if v is not None and k != "shard_weights"}
+    given = {k: v for k, v in loading.keywords.items() if v is not None and k in _OF_AN_LSTM}
     try:
         policy = LstmPolicy(**stored["config"] | {"dtype": "float32"} | given | changes)
     except TypeError as error:
@@ -112,6 +128,7 @@ def save_model(
         "name": fingerprint(params, base),
         "tokenizer": model.tokenizer.fingerprint,
         "system": with_system(model, system).tokenizer.system,
+        "thinking": chosen_mode(model.tokenizer),
     }
     if not devices.is_leader():
         return
@@ -120,6 +137,8 @@ def save_model(
     if parent:
         description["lineage"] = lineage_of(source := Source.open(parent))
         copy_papers(source, folder)
+        if not (base or isinstance(policy, LstmPolicy)) and (spare := source.spare_tensors()):
+            write_tensors(spare, folder / SPARE, None)
     if isinstance(policy, LstmPolicy):
         description |= {"kind": "lstm", "config": dataclasses.asdict(policy)}
     else:  # Its shape is in config.json.

@@ -1,8 +1,10 @@
 """How a model is opened, by whichever command runs it."""
 
 import dataclasses
+import datetime
 from typing import Any
 
+from bpg_jax.errors import UserError
 from bpg_jax.options import Options, option
 
 DTYPES = ("float32", "bfloat16")
@@ -29,11 +31,27 @@ class Loading(Options):
         at_least=2,
         at_most=MOST_TOKENS,
     )
-
+    thinking: bool | None = option(
+        None,
+        "Have a model such as Qwen3 reason before it answers. By default as most replies in --data "
+        "did, or else as the model was trained, or else not.",
+    )
+    date: str | None = option(
+        None,
+        "YYYY-MM-DD, for a chat template that prints the date. By default the day the run began.",
+    )
     shard_weights: bool | None = option(
         None,
         "Split the frozen weights over the devices. By default, if they are too large for one.",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            if self.date is not None:
+                datetime.date.fromisoformat(self.date)
+        except (TypeError, ValueError):
+            raise UserError(f"--date={self.date} is not a date. Write it as YYYY-MM-DD.") from None
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from flax import traverse_util
 from bpg_jax import files
 from bpg_jax.errors import UserError
 from bpg_jax.models.huggingface.hub import ABOUT, Location, locate
-from bpg_jax.models.huggingface.weights import Key, read_weights
+from bpg_jax.models.huggingface.naming import Key
+from bpg_jax.models.huggingface.weights import read_spare, read_weights
 from bpg_jax.models.policy import Base, Params
 from bpg_jax.runtime import checkpoints, devices
 
@@ -77,6 +78,12 @@ class Source(NamedTuple):
                 f"{self.location.folder}/config.json does not fit the weights. Restore it."
             )
         yield from ((key, flat.pop(key)) for key in shapes)
+
+    def spare_tensors(self) -> dict[str, np.ndarray]:
+        """Those of a multimodal model's other parts, which only an export needs."""
+        if self.stored and "base" in self.stored:
+            return self.base()[0].spare_tensors()
+        return read_spare(self.location.with_weights(), is_model_folder=self.stored is not None)
 
     def base(self) -> tuple["Source", Base]:
         """The model that this folder's adapters change. It may have moved along with the folder."""

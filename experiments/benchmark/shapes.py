@@ -30,7 +30,7 @@ from bpg_jax.inference import sampling, token_loop
 from bpg_jax.inference.choosing import Dice, Rule
 from bpg_jax.inference.features import Trunk
 from bpg_jax.inference.footprint import rows_at_once
-from bpg_jax.models.huggingface.families import read_architecture
+from bpg_jax.models.huggingface.families.reading import read_architecture
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Base, Model
 from bpg_jax.models.transformer import adapters

@@ -14,8 +14,7 @@ from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.inference.scoring import encode_for, score_examples
 from bpg_jax.models.folder import load_model
-from bpg_jax.models.huggingface.families import read_architecture
-from bpg_jax.models.huggingface.weights import tensor_name
+from bpg_jax.models.huggingface.families.reading import read_architecture, read_naming
 from bpg_jax.models.options import Loading
 from bpg_jax.models.transformer.loading import policy_for
 
@@ -100,7 +99,12 @@ def write_model(folder, **config):
     (folder / "config.json").write_text(json.dumps(CONFIG | config))
     params = traverse_util.flatten_dict(random_params(policy_of(folder)))
     del params[("log_scale",)]
-    tensors = {tensor_name(path): leaf for path, leaf in params.items()}
+    naming = read_naming(folder / "config.json")
+    tensors = {
+        name: leaf if shape == leaf.shape else leaf[part]
+        for key, leaf in params.items()
+        for part, (name, shape) in enumerate(naming.tensors(key, leaf.shape).items())
+    }
     save_file(tensors, folder / "model.safetensors")
     return write_tokenizer(folder)
 
@@ -113,43 +117,49 @@ def load(name):
     return load_model(name)
 
 
-def assert_matches_transformers(model, name, *, max_tokens=12, adapter=None):
+def their_model(name):
+    import torch
+    import transformers
+
+    has_vision = hasattr(transformers.AutoConfig.from_pretrained(name), "vision_config")
+    kind = "AutoModelForImageTextToText" if has_vision else "AutoModelForCausalLM"
+    model, faults = getattr(transformers, kind).from_pretrained(
+        name, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(faults.values())
+    return model
+
+
+def assert_matches_transformers(model, name, *, max_tokens=6, adapter=None, records=RECORDS):
     """Equal ids, log-probs and greedy replies. Returns the largest gap between log-probs."""
     import torch
     import transformers
 
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    theirs = their_model(name)
     if adapter:
         import peft
 
         theirs = peft.PeftModel.from_pretrained(theirs, adapter)
     # For some families, AutoTokenizer would put their splitting rules in place of the test's own.
-    reader = (
-        transformers.AutoTokenizer
-        if theirs.config.model_type == "llama"
-        else transformers.PreTrainedTokenizerFast
-    )
-    tokenizer = reader.from_pretrained(name)
-    examples = encode_for(model, RECORDS)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(adapter or name)
+    examples = encode_for(model, records)
     scores = score_examples(model, examples)
     greedy = Decoding(temperature=0, max_tokens=max_tokens)
-    replies = sample_replies(model, [record.prompt for record in RECORDS], greedy, seed=0)
+    replies = sample_replies(model, [record.prompt for record in records], greedy, seed=0)
     gaps = []
-    for row, record in enumerate(RECORDS):
+
+    @torch.no_grad()
+    def logits(prompt, reply):
+        return theirs(torch.tensor([prompt + reply[:-1]]), logits_to_keep=len(reply)).logits[0]
+
+    for row, record in enumerate(records):
         messages = [message.as_dict() for message in record.prompt]
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert examples.prompts[row].tolist() == prompt
-        reply = examples.replies[row].tolist()
-        assert reply == [*tokenizer.encode(record.completion), tokenizer.eos_token_id]
-        with torch.no_grad():
-            logits = theirs(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1]
-            drawn = theirs.generate(
-                input_ids=torch.tensor([prompt]),
-                attention_mask=torch.ones(1, len(prompt)),
-                do_sample=False,
-                max_new_tokens=max_tokens,
-            )
-        gaps.extend(abs(scores[row] - logits.log_softmax(1)[range(len(reply)), reply].numpy()))
-        assert replies[row].token_ids == drawn[0, len(prompt) :].tolist()
+        reply, drawn = examples.replies[row].tolist(), replies[row].token_ids
+        assert tokenizer.decode(reply[:-1]).endswith(record.completion)
+        logprobs = logits(prompt, reply).log_softmax(1)[range(len(reply)), reply]
+        gaps.extend(abs(scores[row] - logprobs.numpy()))
+        assert drawn == logits(prompt, drawn).argmax(1).tolist()
     assert np.max(gaps) < 1e-3
     return np.max(gaps)

@@ -85,8 +85,11 @@ def test_a_hub_error_says_what_happened(kind, phrase, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "gemma"}, "model_type='gemma'"),
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope_type='yarn'"),
+        ({"model_type": "gemma"}, "model_type='gemma' .* 'gemma3' or .* 'qwen3_moe' or"),
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"]}, "='mamba'"),
+        ({"model_type": "qwen3_moe", "mlp_only_layers": [1]}, "mlp_only_layers=1"),
+        ({"model_type": "mixtral", "num_local_experts": 2, "num_experts_per_tok": 3}, "_tok is 3"),
+        ({"model_type": "gemma3", "text_config": CONFIG, "quantization_config": {}}, "quantiz"),
         ({"rope_parameters": {"rope_type": "dynamic"}}, "rope_type='dynamic'"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor=0.5"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "has no 'factor'"),
@@ -98,7 +101,7 @@ def test_a_hub_error_says_what_happened(kind, phrase, monkeypatch):
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
         ({"intermediate_size": "48"}, "intermediate_size is '48'"),
         ({"num_key_value_heads": 3}, "does not divide"),
-        ({"vocab_size": 100}, "tokenizer has 300 tokens but the model only 100"),
+        ({"vocab_size": 100}, "tokenizer needs 300 tokens but the model has only 100"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(

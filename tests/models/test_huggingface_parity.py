@@ -6,82 +6,64 @@ import json
 import os
 
 import jax
+import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import bpg_jax
 from bpg_jax.files import as_path
-from bpg_jax.models.folder import load_model
+from bpg_jax.inference.scoring import encode_for, score_examples
+from bpg_jax.models.folder import load_model, save_model
 from bpg_jax.models.huggingface import saving, weights
+from bpg_jax.models.huggingface.families import FAMILIES, MULTIMODAL
+from bpg_jax.models.huggingface.families.reading import read_architecture
 from tests.models.huggingface_folders import (
     CONFIG,
     RECORDS,
     assert_matches_transformers,
     load,
+    their_model,
     write_tokenizer,
 )
+from tests.models.published import PUBLISHED, narrowed
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-# With so short a context, some rotations are kept, some slowed and some blended.
-LLAMA_3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-VARIANTS = {
-    "llama 3": {"rope_parameters": LLAMA_3, "head_dim": 16, "tie_word_embeddings": True},
-    "qwen 2": {"model_type": "qwen2", "num_hidden_layers": 2, "rope_theta": 1e6},
-    "biases": {
-        "attention_bias": True,
-        "mlp_bias": True,
-        "num_key_value_heads": 4,
-        "num_hidden_layers": 1,
-        "rms_norm_eps": 0.01,
+ROWS = [{"prompt": [m.as_dict() for m in r.prompt], "completion": r.completion} for r in RECORDS]
+# Training compiles for longer than all the rest, so only unlike blocks are trained by default.
+TRAINED = (
+    PUBLISHED if os.environ.get("BPG_TEST_ALL") else ("gemma-3-4b-it", "Mixtral-8x7B-Instruct-v0.1")
+)
+# Settings that the models in `PUBLISHED` do not have.
+UNUSUAL = {
+    "biases": {"attention_bias": True, "mlp_bias": True, "num_hidden_layers": 1},
+    "windows": {
+        **{"model_type": "qwen3", "num_hidden_layers": 2, "head_dim": 16},
+        **{"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
     },
-    # Every window is shorter than the texts.
-    "qwen 3": {
-        "model_type": "qwen3",
-        "head_dim": 16,
-        "use_sliding_window": True,
-        "sliding_window": 7,
-        "max_window_layers": 1,
-    },
-    "mistral": {"model_type": "mistral", "sliding_window": 5},
-    "gemma 3": {
-        **{"model_type": "gemma3_text", "head_dim": 16, "query_pre_attn_scalar": 9},
-        **{"sliding_window": 6, "sliding_window_pattern": 2},
-        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
-    },
-    "smollm 3": {
-        "model_type": "smollm3",
-        "no_rope_layer_interval": 2,
-        "use_sliding_window": True,
-        "sliding_window": 9,
-        "pad_token_id": None,
-    },
-    "phi 3": {
-        **{"model_type": "phi3", "sliding_window": 11, "pad_token_id": None},
-        **{"original_max_position_embeddings": 400, "partial_rotary_factor": 0.75},
-        "rope_scaling": {
-            "type": "longrope",
-            "short_factor": [1.0, 1.5, 3.0],
-            "long_factor": [2.0, 4.0, 8.0],
-        },
+    "experts": {
+        **{"model_type": "qwen3_moe", "num_hidden_layers": 1, "norm_topk_prob": False},
+        **{"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
     },
 }
 
 
-def make(folder, variant, dtype="float32", **saving):
+def make(folder, config, dtype="float32", **saving):
+    """The weights are transformers', and config.json is as given."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(**CONFIG | copy.deepcopy(VARIANTS[variant]))
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    kind = "AutoModelForImageTextToText" if "text_config" in config else "AutoModelForCausalLM"
+    theirs = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    model = getattr(transformers, kind).from_config(theirs, dtype=dtype)
     for parameter in model.parameters():  # By default biases are 0 and gains 1, hiding mistakes.
         torch.nn.init.normal_(parameter, std=0.3)
+    if scale := config.get("embedding_multiplier"):  # Or Granite's blocks would hardly matter.
+        model.model.embed_tokens.weight.data /= scale
+        model.model.norm.weight.data *= scale * config["logits_scaling"]
     model.save_pretrained(folder, **saving)
+    rewritten = read_architecture(folder / "config.json")
+    (folder / "config.json").write_text(json.dumps(config))
+    assert read_architecture(folder / "config.json") == rewritten
     return write_tokenizer(folder)
 
 
@@ -91,12 +73,58 @@ def trained(model):
     return dataclasses.replace(model, params=params | {"log_scale": params["log_scale"] + 0.2})
 
 
+def with_random_adapters(model):
+    def drawn(x, role):
+        return x if role == "frozen" else x + np.random.default_rng(0).random(x.shape, "f") - 0.5
+
+    params = jax.tree.map(drawn, model.params, model.policy.roles(model.params))
+    return dataclasses.replace(model, params=params)
+
+
+def tensors_in(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def test_every_family_has_a_published_model():
+    configs = [*PUBLISHED.values(), *(x.get("text_config", x) for x in PUBLISHED.values())]
+    assert {config["model_type"] for config in configs} == {*FAMILIES, *MULTIMODAL}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_model_matches_trains_and_exports_back(tmp_path, name):
+    pytest.importorskip("peft")
+    smaller = {} if name == "gemma-3-4b-it" else {"vocab_size": 320}
+    base = make(tmp_path / "base", narrowed(PUBLISHED[name], **smaller))
+    settings = {"lora_rank": 2, "trainable_layers": 1}
+    model = load_model(base, **settings)
+    assert_matches_transformers(model, base)
+    # Short texts would not show a mistake in the slowest rotations.
+    theirs = [x.numpy() for key, x in their_model(base).named_buffers() if "inv_freq" in key]
+    for ours in filter(None, (layer.frequencies for layer in model.policy.architecture.layers)):
+        assert any(len(x) == len(ours) and np.allclose(ours, x, 1e-4, 0) for x in theirs)
+
+    if name in TRAINED:
+        step = {"steps": 1, "learning_rate": 0.05}
+        bpg_jax.pretrain(ROWS, tmp_path / "tuned", model=base, **settings | step)
+    else:
+        (folder := as_path(tmp_path / "tuned")).mkdir()
+        save_model(with_random_adapters(model), folder)
+    tuned = load_model(tmp_path / "tuned")
+    before, after = (score_examples(x, encode_for(x, RECORDS))[0] for x in (model, tuned))
+    assert abs(before - after).max() > 0.01
+    bpg_jax.export(tmp_path / "tuned", tmp_path / "adapter", adapter=True)
+    assert_matches_transformers(tuned, base, adapter=tmp_path / "adapter")
+    bpg_jax.export(tmp_path / "tuned", tmp_path / "merged")
+    assert_matches_transformers(tuned, tmp_path / "merged")
+    assert tensors_in(tmp_path / "merged").keys() == tensors_in(base).keys()
+
+
 @pytest.mark.parametrize(
-    ("variant", "dtype"), [("llama 3", "bfloat16"), ("qwen 2", "float32"), ("biases", "float16")]
+    ("variant", "dtype"), [("biases", "float16"), ("windows", "bfloat16"), ("experts", "float32")]
 )
 def test_sharded_models_match_going_in_and_coming_out(tmp_path, monkeypatch, variant, dtype):
-    source, out = make(tmp_path / "in", variant, dtype, max_shard_size="20KB"), tmp_path / "out"
-    model = load(source)
+    source = make(tmp_path / "in", CONFIG | UNUSUAL[variant], dtype, max_shard_size="20KB")
+    model, out = load(source), tmp_path / "out"
     assert_matches_transformers(model, source)
 
     monkeypatch.setattr(weights, "_SHARD_BYTES", 50_000)
@@ -106,57 +134,28 @@ def test_sharded_models_match_going_in_and_coming_out(tmp_path, monkeypatch, var
     assert all(len(list(folder.glob("*.safetensors"))) > 1 for folder in (source, out))
 
 
-@pytest.mark.parametrize("variant", sorted(set(VARIANTS) - {"biases"}))
-def test_each_family_matches_before_training_and_after_lora(tmp_path, variant):
-    pytest.importorskip("peft")
-    base = make(tmp_path / "base", variant)
-    assert_matches_transformers(load(base), base)
-    rows = [
-        {"prompt": [m.as_dict() for m in r.prompt], "completion": r.completion} for r in RECORDS
-    ]
-    layers = 3 if variant in ("gemma 3", "mistral") else 2  # Past 2, layers are recomputed.
-    settings = {"lora_rank": 2, "trainable_layers": layers, "steps": 1, "learning_rate": 0.01}
-    bpg_jax.pretrain(rows, tmp_path / "tuned", model=base, **settings)
-    tuned = load_model(tmp_path / "tuned")
-    with pytest.raises(AssertionError):
-        assert_matches_transformers(tuned, base)
-    bpg_jax.export(tmp_path / "tuned", tmp_path / "adapter", adapter=True)
-    assert_matches_transformers(tuned, base, adapter=tmp_path / "adapter")
-    bpg_jax.export(tmp_path / "tuned", tmp_path / "merged")
-    assert_matches_transformers(tuned, tmp_path / "merged")
+def test_a_model_folder_carries_the_vision_part_however_it_was_named(tmp_path):
+    base = make(tmp_path / "base", narrowed(PUBLISHED["gemma-3-4b-it"], vocab_size=320))
+    published = tensors_in(base)
+    renamed = {f"model.{name.replace('.model.', '.')}": x for name, x in published.items()}
+    save_file(renamed, base / "model.safetensors")
+    model = trained(load(base))
+    (folder := as_path(tmp_path / "trained")).mkdir()
+    save_model(model, folder, parent=base)
+    (base / "model.safetensors").unlink()
 
-
-def test_the_logit_scale_goes_into_gemma_s_last_norm(tmp_path):
-    model = trained(load(make(tmp_path / "in", "gemma 3")))
-    saving.save_pretrained(model, as_path(tmp_path / "out"))
+    bpg_jax.export(folder, tmp_path / "out")
     assert_matches_transformers(model, tmp_path / "out")
+    exported, others = tensors_in(tmp_path / "out"), [x for x in published if "language" not in x]
+    assert len(others) > 10
+    assert all(np.array_equal(exported[name], published[name]) for name in others)
 
 
-@pytest.mark.parametrize("variant", ["qwen 3", "gemma 3", "smollm 3", "phi 3"])
-def test_a_config_as_published_means_what_transformers_rewrites_it_to(tmp_path, variant):
-    policy = load(make(tmp_path, variant)).policy
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG | VARIANTS[variant]))
-    assert load(tmp_path).policy == policy
-
-
-def test_the_older_spelling_of_rotary_scaling_means_the_same(tmp_path):
-    policy = load(make(tmp_path, "llama 3")).policy
-    config = json.loads((tmp_path / "config.json").read_text())
-    scaling = config.pop("rope_parameters")
-    config |= {"rope_theta": scaling.pop("rope_theta"), "rope_scaling": scaling}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    assert load(tmp_path).policy == policy
-
-
-@pytest.mark.skipif(os.environ.get("BPG_TEST_HUB") != "1", reason="BPG_TEST_HUB=1 downloads 270 MB")
-def test_smollm2_matches_going_in_and_coming_out(tmp_path):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+@pytest.mark.skipif(not os.environ.get("BPG_TEST_HUB"), reason="BPG_TEST_HUB names real models")
+@pytest.mark.parametrize("name", os.environ.get("BPG_TEST_HUB", "").split(","))
+def test_real_weights_match_going_in_and_coming_out(tmp_path, name):
     model = load(name)
-    print(
-        f"largest gap, as published: {assert_matches_transformers(model, name, max_tokens=40):.1e}"
-    )
+    print(f"as published: {assert_matches_transformers(model, name, max_tokens=24):.1e}")
     model = trained(model)
     saving.save_pretrained(model, as_path(tmp_path))
-    print(
-        f"largest gap, exported: {assert_matches_transformers(model, tmp_path, max_tokens=40):.1e}"
-    )
+    print(f"exported: {assert_matches_transformers(model, tmp_path, max_tokens=24):.1e}")

@@ -1,5 +1,6 @@
 """A Hugging Face model's chat template, run in Jinja's sandbox."""
 
+import copy
 import datetime
 import functools
 import json
@@ -16,11 +17,13 @@ from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json, write_json
 
 TEMPLATES = "additional_chat_templates"  # A folder of named ones.
-_OPENING = (
+# The lines that an export puts before a template.
+_SYSTEM = (
     "{# bpg_jax #}{% if not messages or messages[0]['role'] not in ['system', 'developer'] %}"
-    "{% set messages = [{'role': 'system', 'content': SYSTEM}] + messages %}{% endif %}\n"
+    "{% set messages = [{'role': 'system', 'content': VALUE}] + messages %}{% endif %}\n"
 )
-_EARLIER_OPENING = re.compile(r"\A\{# bpg_jax #\}.*?'content': (\".*\").*\n")
+_THINKING = "{# bpg_jax #}{% set enable_thinking = VALUE %}\n"
+_OPENING = re.compile(r"\A(\{# bpg_jax #\}.*\n)*")
 
 
 class ChatTemplate:
@@ -33,6 +36,8 @@ class ChatTemplate:
         self.tokens = {k: v for k, v in named.items() if k.endswith("_token") and type(v) is str}
         file = folder / "chat_template.jinja"
         source = file.read_text(encoding="utf-8") if file.exists() else named.get("chat_template")
+        if not source and (file := folder / "chat_template.json").exists():
+            source = read_json(file).get("chat_template")
         listed = {x["name"]: x["template"] for x in source} if isinstance(source, list) else {}
         if not (source := listed.get("default") if listed else source):
             raise UserError(
@@ -41,19 +46,26 @@ class ChatTemplate:
             )
         if (file := folder / TEMPLATES / "tool_use.jinja").exists():
             listed["tool_use"] = file.read_text(encoding="utf-8")
-        # An export's system message is taken out again, since the tokenizer adds it itself.
-        self.system = json.loads(found[1]) if (found := _EARLIER_OPENING.match(source)) else None
-        source = _EARLIER_OPENING.sub("", source)
-        self.thinks = "think>" in source
+        # What an export set is taken out again, so that it can be changed.
+        self.system: str | None = _value_in(source, _SYSTEM)
+        self.thinking: bool | None = _value_in(source, _THINKING)  # None: the template's default.
+        self.date = datetime.date.today()
+        source = _OPENING.sub("", source)
+        self.thinks, self.prints_date = "think>" in source, "strftime_now" in source
         try:
             self._plain = _environment().from_string(source)
             self._with_tools = _environment().from_string(
-                _EARLIER_OPENING.sub("", listed.get("tool_use", source))
+                _OPENING.sub("", listed.get("tool_use", source))
             )
         except (jinja2.TemplateError, RecursionError) as error:
             raise UserError(
                 f"{folder}: the chat template is damaged ({error}). Restore the model's own."
             ) from None
+
+    def set_to(self, *, thinking: bool | None, date: datetime.date) -> "ChatTemplate":
+        changed = copy.copy(self)
+        changed.thinking, changed.date = thinking, date
+        return changed
 
     def render(self, prompt: Prompt, *, cue: bool = True) -> str:
         """`cue` adds the text that opens the assistant's next turn."""
@@ -64,6 +76,8 @@ class ChatTemplate:
                 add_generation_prompt=cue,
                 tools=tools,
                 documents=None,
+                strftime_now=self.date.strftime,
+                **({} if self.thinking is None else {"enable_thinking": self.thinking}),
                 **self.tokens,
             )
         except Exception as error:  # A template is a program, and can fail as any can.
@@ -76,14 +90,17 @@ class ChatTemplate:
             ) from None
 
 
-def write_system(folder: Path, system: str | None) -> None:
-    """Makes every template in `folder` give `system` to a conversation that has none."""
-    opening = _OPENING.replace("SYSTEM", json.dumps(system, ensure_ascii=False)) if system else ""
+def write_settings(folder: Path, *, system: str | None, thinking: bool | None) -> None:
+    """Makes every template in `folder` give `system` to a conversation that has none.
+
+    `thinking` overrules a request's, since llama.cpp and Ollama ask for thinking by themselves.
+    """
+    opening = _line(_SYSTEM, system) + _line(_THINKING, thinking)
 
     def opened(source: Any) -> Any:
         if isinstance(source, list):
             return [named | {"template": opened(named["template"])} for named in source]
-        return opening + _EARLIER_OPENING.sub("", source)
+        return opening + _OPENING.sub("", source)
 
     for file in [*folder.glob("chat_template.jinja"), *(folder / TEMPLATES).glob("*.jinja")]:
         file.write_bytes(opened(file.read_bytes().decode()).encode())
@@ -91,6 +108,17 @@ def write_system(folder: Path, system: str | None) -> None:
         settings = read_json(file) if file.exists() else {}
         if (source := settings.get("chat_template")) and opened(source) != source:
             write_json(file, settings | {"chat_template": opened(source)})
+
+
+def _line(form: str, value: str | bool | None) -> str:
+    spelled = json.dumps(value, ensure_ascii=False)
+    return "" if value in (None, "") else form.replace("VALUE", spelled)
+
+
+def _value_in(source: str, form: str) -> Any:
+    pattern = re.escape(form).replace("VALUE", "(.*)")
+    found = re.search(pattern, source[: len(source) - len(_OPENING.sub("", source))])
+    return found and json.loads(found[1])
 
 
 class _Generation(jinja2.ext.Extension):
@@ -114,5 +142,4 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
     environment.globals["raise_exception"] = refuse
-    environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
     return environment

@@ -1,6 +1,8 @@
 """A pretrained model's own tokenizer and chat template."""
 
 import bisect
+import copy
+import datetime
 import hashlib
 import json
 import re
@@ -10,9 +12,10 @@ from typing import Any
 
 import tokenizers
 
-from bpg_jax.data.records import Message, Prompt
+from bpg_jax.data.records import Message, Prompt, Record
 from bpg_jax.data.tokens.chat_template import TEMPLATES, ChatTemplate
-from bpg_jax.data.tokens.reply_form import END_THINK, QUESTION, THINK, ReplyForm
+from bpg_jax.data.tokens.reasoning import END_THINK, THINK, parted
+from bpg_jax.data.tokens.reply_form import QUESTION, ReplyForm
 from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer, opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
@@ -28,6 +31,7 @@ FILES = (
     *_SETTINGS,
     *("tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json"),
     *("chat_template.jinja", "chat_template.json", f"{TEMPLATES}/*.jinja"),
+    *("preprocessor_config.json", "processor_config.json"),
 )
 _EXCHANGE = (QUESTION, Message("assistant", "Reply"))
 _MANY_MESSAGES = 32  # A longer conversation is measured from its end, and never encoded whole.
@@ -47,7 +51,8 @@ class ChatTokenizer(Tokenizer):
         present += [f"{TEMPLATES}/{file.name}" for file in (folder / TEMPLATES).glob("*.jinja")]
         self._files = {name: (folder / name).read_bytes() for name in present}
         json_files = {name: read_json(folder / name) for name in present if name in _SETTINGS}
-        config = json_files.get("config.json", {})
+        config = {k: v for k, v in json_files.get("config.json", {}).items() if v is not None}
+        config = config.get("text_config", {}) | config
         settings = json_files.get("special_tokens_map.json", {})
         settings |= json_files.get("tokenizer_config.json", {})
         self._backend = self._read_backend()
@@ -57,21 +62,47 @@ class ChatTokenizer(Tokenizer):
 
         vocabulary = sorted(self._backend.get_vocab().items())
         self.fingerprint = hashlib.sha256(json.dumps(vocabulary).encode()).hexdigest()[:16]
-        # A model may have spare rows, and can sample them.
         self._known = max(index for _, index in vocabulary) + 1
-        self.vocab_size: int = max(self._known, config.get("vocab_size", 0))
 
         listed = (config | json_files.get("generation_config.json", {})).get("eos_token_id")
         stops = list(listed) if isinstance(listed, list) else [listed]
         stops.append(self._backend.token_to_id(self._template.tokens.get("eos_token", "")))
-        self._add_aliases(self._special_tokens(stops))
-        cue = self._render(_EXCHANGE[:1])
-        before, _, after = self._render(_EXCHANGE, False).rpartition(_EXCHANGE[1].content)
+        frame = self._template.render((*_EXCHANGE, _EXCHANGE[0]))
+        special = self._special_tokens(frame, stops)
+        # A model may have spare rows, and can sample them. It may also lack rows for special tokens
+        # that no text chat has, as Gemma 3 does for its image token.
+        idle = {i for i, x in special.items() if i not in stops and x.content not in frame}
+        needed = 1 + max(index for _, index in vocabulary if index not in idle)
+        self.vocab_size: int = max(needed, config.get("vocab_size") or self._known)
+        self._add_aliases(special)
+        self.end_ids = self._end_ids(self._render(_EXCHANGE, False).rpartition("Reply")[2], stops)
+        self._read_cue()
+
+    def _read_cue(self) -> None:
+        """All that depends on the template's settings."""
+        template, cue = self._template, self._render(_EXCHANGE[:1])
+        before = self._render(_EXCHANGE, False).rpartition("Reply")[0]
         self._cue_ids = self._encode([cue])[0]
         self._before_reply = cue + " " if before == cue + " " else cue
-        self.end_ids = self._end_ids(after, stops)
         ends = [self._swap(self._backend.id_to_token(i) or "\0") for i in self.end_ids]
-        self._form = ReplyForm(self._render, self._swap, ends, thinks=self._template.thinks)
+        self._form = ReplyForm(self._render, self._swap, ends, thinks=template.thinks)
+        off, on, own = (
+            template.set_to(thinking=mode, date=template.date).render(_EXCHANGE[:1])
+            for mode in (False, True, template.thinking)
+        )
+        self.can_think, self.can_switch = template.thinks, on != off
+        self.thinking = own == on if self.can_switch else self._form.cue_opens
+        self.date = template.date.isoformat() if template.prints_date else None
+
+    def set_to(self, *, thinking: bool | None, date: str | None) -> "ChatTokenizer":
+        """A copy whose template has these settings. None leaves one as it is."""
+        changed, template = copy.copy(self), self._template
+        changed._template = template.set_to(
+            thinking=template.thinking if thinking is None else thinking,
+            date=datetime.date.fromisoformat(date) if date else template.date,
+        )
+        changed._read_cue()
+        return changed
 
     @classmethod
     def load(cls, folder: Path) -> "ChatTokenizer":
@@ -106,7 +137,7 @@ class ChatTokenizer(Tokenizer):
                 fitted[prompt] = self._fit(prompt, max_tokens)
         return [fitted[prompt] for prompt in prompts]
 
-    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
+    def encode_replies(self, replies: Sequence[str | Record]) -> list[list[int]]:
         texts = [x if isinstance(x, str) else self._form.written(x) for x in replies]
         # After the cue, because SentencePiece would open a text that stood alone with a space.
         encoded, start = self._encode([self._before_reply + x for x in texts]), len(self._cue_ids)
@@ -116,8 +147,14 @@ class ChatTokenizer(Tokenizer):
         ]
 
     def decode(self, ids: Sequence[int]) -> str:
+        return self.message(ids).content
+
+    def message(self, ids: Sequence[int]) -> Message:
         known = [int(i) for i in ids if i < self._known and i not in self.end_ids]
-        return self._backend.decode(known, skip_special_tokens=True)
+        text = THINK * self._form.cue_opens + self._backend.decode(known, skip_special_tokens=True)
+        thought, answer = parted(text) if self.can_think else ("", text)
+        extras = json.dumps({"reasoning_content": thought}, ensure_ascii=False) if thought else ""
+        return Message("assistant", answer, extras)
 
     def spell(self, ids: Sequence[int]) -> str:
         known = [int(i) for i in ids if i < self._known]
@@ -152,9 +189,10 @@ class ChatTokenizer(Tokenizer):
                     "not. Load the tokenizer in transformers and write it with `save_pretrained`."
                 )
 
-    def _special_tokens(self, stops: list[int | None]) -> dict[int, tokenizers.AddedToken]:
+    def _special_tokens(
+        self, frame: str, stops: list[int | None]
+    ) -> dict[int, tokenizers.AddedToken]:
         """Some files forget to mark the tokens that open and close a turn, so those count too."""
-        frame = self._template.render((*_EXCHANGE, _EXCHANGE[0]))
         frame = frame.replace(THINK, "").replace(END_THINK, "")  # Replies spell these themselves.
         return {
             i: token

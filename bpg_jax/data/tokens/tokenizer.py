@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from bpg_jax.data.records import Message, Prompt
+from bpg_jax.data.records import Message, Prompt, Record
 from bpg_jax.files import Path
 
 LONGEST_TOKEN = 64  # Characters, on average. Text past this many a token need not be encoded.
@@ -29,6 +29,9 @@ class Tokenizer(Protocol):
     vocab_size: int
     end_ids: tuple[int, ...]  # They end a reply. The first is the one added to a finished text.
     system: str | None = None  # The model's own, for every prompt that has none.
+    can_think: bool = False  # Whether its template knows of `<think>` blocks,
+    thinking: bool = False  # and whether a reply is to begin with one.
+    date: str | None = None  # As YYYY-MM-DD, if its template prints one.
 
     def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
         """Ids that end with the cue for a reply. A long prompt loses its oldest turns."""
@@ -36,14 +39,18 @@ class Tokenizer(Protocol):
     def encode_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[list[int]]:
         return [fitted.ids for fitted in self.fit_prompts(prompts, max_tokens)]
 
-    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
-        """Ids without an end token: of a text as it is, or of a message as the model writes one."""
+    def encode_replies(self, replies: Sequence[str | Record]) -> list[list[int]]:
+        """Ids without an end token: of a text as it is, or of a reply as the model writes one."""
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text, without special tokens."""
+        """The text, without special tokens or reasoning."""
+
+    def message(self, ids: Sequence[int]) -> Message:
+        """A reply, with any reasoning beside its text."""
+        return Message("assistant", self.decode(ids))
 
     def spell(self, ids: Sequence[int]) -> str:
-        """The text, with them."""
+        """The text, with both."""
 
     def ignores(self) -> frozenset[str]:
         """Those of "tools", "tool_calls" and "reasoning_content" that it has no form for."""

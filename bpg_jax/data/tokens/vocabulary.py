@@ -8,7 +8,7 @@ from typing import Any
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from bpg_jax.data.records import Message, Prompt
+from bpg_jax.data.records import Prompt, Record
 from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer, opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
@@ -77,8 +77,8 @@ class Vocabulary(Tokenizer):
             encoded.append(Fitted(ids[-max_tokens:], was_cut))
         return encoded
 
-    def encode_replies(self, replies: Sequence[str | Message]) -> list[list[int]]:
-        return [self._encode(x if isinstance(x, str) else x.text) for x in replies]
+    def encode_replies(self, replies: Sequence[str | Record]) -> list[list[int]]:
+        return [self._encode(x if isinstance(x, str) else x.reply.text) for x in replies]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids)).removeprefix(" ")

@@ -63,6 +63,8 @@ def _use(about: Mapping[str, Any]) -> str:
         f"`generation_config.json` {way if temperature else 'picks the likeliest token'}, "
         "with no top-k and no repetition penalty."
     )
+    if about["thinking"] is not None:
+        said += f" The chat template keeps thinking {'on' if about['thinking'] else 'off'}."
     if not about["system"]:
         return said
     return (

@@ -1,8 +1,8 @@
 """Weights in safetensors files, a tensor at a time."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import jax.numpy as jnp  # noqa: F401 (it teaches NumPy bfloat16)
 import numpy as np
@@ -11,42 +11,64 @@ import safetensors.numpy
 from bpg_jax import files
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path
+from bpg_jax.models.huggingface.families.reading import read_naming
+from bpg_jax.models.huggingface.naming import Key, Naming
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+SPARE = "spare.safetensors"  # In a model folder: what `read_spare` gave of its first model.
 _DTYPES = ("F32", "F16", "BF16")
 _SHARD_BYTES = 2**31
-_EMBEDDINGS, _OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
-
-Key = tuple[str, ...]  # A path in the parameters' tree.
+_EMBEDDINGS, _OUTPUT = ("embed_tokens", "weight"), ("lm_head", "weight")
 
 
-def tensor_name(key: Key) -> str:
-    """("layers_3", "q_proj", "bias") is "model.layers.3.self_attn.q_proj.bias"."""
-    name = ".".join(key).replace("layers_", "layers.")
-    name = re.sub(r"\b(?=([qkvo]|qkv)_(proj|norm))", "self_attn.", name)
-    return name if key[0] == "lm_head" else f"model.{name}"
+class _Stored(NamedTuple):
+    file: str  # On this machine.
+    name: str
+    shape: tuple[int, ...]
+
+    def read(self) -> np.ndarray:
+        # Opened anew each time, since the pages read through an open file stay in memory.
+        with safetensors.safe_open(self.file, "numpy") as tensors:
+            return tensors.get_tensor(self.name)
 
 
 def read_weights(
     folder: Path, shapes: Mapping[Key, tuple[int, ...]]
 ) -> Iterator[tuple[Key, np.ndarray]]:
-    """In the order of `shapes`, and in the files' own types."""
+    """The language model's, in the order of `shapes`, and in the files' own types."""
+    naming = read_naming(folder / "config.json")
+    parts = {key: naming.tensors(key, shape) for key, shape in shapes.items()}
+    [embeddings], [output] = naming.tensors(_EMBEDDINGS, ()), naming.tensors(_OUTPUT, ())
+    with _opened(_weight_files(folder), naming) as stored:
+        found = {name: x.shape for name, x in stored.items() if not naming.is_spare(name)}
+        is_repeat = _OUTPUT not in shapes and {output, embeddings} <= found.keys()
+        if is_repeat and np.array_equal(stored[output].read(), stored[embeddings].read()):
+            del found[output]
+        _compare(found, {name: x for part in parts.values() for name, x in part.items()}, folder)
+        for key, names in parts.items():
+            arrays = [stored[name].read() for name in names]
+            yield key, np.stack(arrays) if len(arrays) > 1 else arrays.pop().reshape(shapes[key])
+
+
+def read_spare(folder: Path, *, is_model_folder: bool) -> dict[str, np.ndarray]:
+    """A multimodal model's tensors outside its language model."""
+    naming = read_naming(folder / "config.json")
+    if not naming.is_multimodal:
+        return {}
+    with _opened([folder / SPARE] if is_model_folder else _weight_files(folder), naming) as stored:
+        return {name: tensor.read() for name, tensor in stored.items() if naming.is_spare(name)}
+
+
+@contextlib.contextmanager
+def _opened(paths: list[Path], naming: Naming) -> Iterator[dict[str, _Stored]]:
     with contextlib.ExitStack() as stack:
-        homes, found = {}, {}
-        for file in _weight_files(folder):
+        stored = {}
+        for file in paths:
             with _reading(file):
                 local = stack.enter_context(files.local_copy(file))
                 for name, shape in _contents(local, file):
-                    homes[name], found[name] = local, shape
-        wanted = {tensor_name(key): shape for key, shape in shapes.items()}
-        is_repeat = _OUTPUT not in wanted and {_OUTPUT, _EMBEDDINGS} <= found.keys()
-        if is_repeat and np.array_equal(
-            _tensor(homes[_OUTPUT], _OUTPUT), _tensor(homes[_EMBEDDINGS], _EMBEDDINGS)
-        ):
-            del found[_OUTPUT]
-        _compare(found, wanted, folder)
-        for key in shapes:
-            yield key, _tensor(homes[tensor_name(key)], tensor_name(key))
+                    stored[naming.as_published(name)] = _Stored(local, name, shape)
+        yield stored
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -82,12 +104,6 @@ def _contents(local: str, file: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
             yield name, tuple(tensors.get_slice(name).get_shape())
 
 
-def _tensor(local: str, name: str) -> np.ndarray:
-    # Opened anew each time, since the pages read through an open file stay in memory.
-    with safetensors.safe_open(local, "numpy") as tensors:
-        return tensors.get_tensor(name)
-
-
 def _compare(
     found: Mapping[str, tuple[int, ...]], wanted: Mapping[str, tuple[int, ...]], folder: Path
 ) -> None:
@@ -121,6 +137,6 @@ def write_weights(tensors: Mapping[str, np.ndarray], folder: Path, dtype: str) -
         files.write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": homes})
 
 
-def write_tensors(tensors: Mapping[str, np.ndarray], file: Path, dtype: str) -> None:
-    arrays = {name: np.ascontiguousarray(tensor, dtype) for name, tensor in tensors.items()}
+def write_tensors(tensors: Mapping[str, np.ndarray], file: Path, dtype: str | None) -> None:
+    arrays = {name: np.asarray(tensor, dtype, order="C") for name, tensor in tensors.items()}
     file.write_bytes(safetensors.numpy.save(arrays, {"format": "pt"}))

@@ -20,13 +20,15 @@ def adapters_of(params: Params) -> Params:
 
 
 def with_adapters(params: Params, stored: Params, layers: Iterable[int], rank: int) -> Params:
-    """Adapters on every matrix of these layers: the `stored` ones, widened by ones of no effect."""
+    """Adapters on these layers' matrices: the `stored` ones, widened by ones of no effect.
+
+    Experts and their router get none, since PEFT and servers have no common form for those.
+    """
     flat, old = traverse_util.flatten_dict(params), traverse_util.flatten_dict(stored)
     for layer in layers:
         chance = np.random.default_rng(layer)
-        for path in sorted(
-            p for p in flat if p[0] == f"layers_{layer}" and len(flat[p].shape) == 2
-        ):
+        matrices = (p for p in flat if p[0] == f"layers_{layer}" and len(flat[p].shape) == 2)
+        for path in sorted(p for p in matrices if "router" not in p):
             (outputs, inputs), (first, second) = flat[path].shape, _pair(path[:-1])
             a = (chance.normal(size=(rank, inputs)) / np.sqrt(inputs)).astype(np.float32)
             b = np.zeros((outputs, rank), np.float32)

@@ -11,14 +11,25 @@ from jax import Array
 
 from bpg_jax.core.products import dense, product
 from bpg_jax.models.policy import Params
-from bpg_jax.models.transformer.architecture import BlockShape, Layer
+from bpg_jax.models.transformer.architecture import BlockShape, Experts, Layer
 from bpg_jax.models.transformer.attention import Kernel
+from bpg_jax.models.transformer.experts import Tiles, route
 from bpg_jax.runtime import devices
 
 ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
+_RANDOM = nn.initializers.normal(0.02)
 _ACTIVATIONS: dict[str, Any] = {
     "silu": nn.silu,
     "gelu_pytorch_tanh": functools.partial(nn.gelu, approximate=True),
+}
+# The norms before and after attention, and before and after the feed-forward layer.
+_NORMS = {
+    "before": ("input_layernorm", None, "post_attention_layernorm", None),
+    "after": (None, "post_attention_layernorm", None, "post_feedforward_layernorm"),
+    "both": (
+        *("input_layernorm", "post_attention_layernorm"),
+        *("pre_feedforward_layernorm", "post_feedforward_layernorm"),
+    ),
 }
 
 
@@ -47,7 +58,7 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        weight = self.param("weight", nn.initializers.normal(0.02), (self.features, x.shape[1]))
+        weight = self.param("weight", _RANDOM, (self.features, x.shape[1]))
         y = dense(x, weight, self.dtype)
         if self.has_variable("params", "lora_a"):
             a, b = (self.variables["params"][name] for name in ("lora_a", "lora_b"))
@@ -69,18 +80,47 @@ class RMSNorm(nn.Module):
 
 
 class FeedForward(nn.Module):
-    shape: BlockShape
-    dtype: str
+    """With `tiles`, it is all of a block's experts, and `x` is laid out in those."""
+
+    kind: Kind
+
+    @nn.compact
+    def __call__(self, x: Array, tiles: Tiles | None = None) -> Array:
+        shape, width = self.kind.shape, self.kind.shape.intermediate_size
+
+        def linear(name: str, features: int, x: Array) -> Array:
+            if tiles is None:
+                return Linear(features, shape.mlp_bias, self.kind.dtype, name=name)(x)
+            return ExpertLinear(features, self.kind, name=name)(x, tiles)
+
+        if shape.fused_mlp:
+            gate, up = jnp.split(linear("gate_up_proj", 2 * width, x), 2, axis=-1)
+        else:
+            gate, up = linear("gate_proj", width, x), linear("up_proj", width, x)
+        return linear("down_proj", shape.hidden_size, _ACTIVATIONS[shape.activation](gate) * up)
+
+
+class ExpertLinear(nn.Module):
+    features: int
+    kind: Kind
+
+    @nn.compact
+    def __call__(self, x: Array, tiles: Tiles) -> Array:
+        weight = self.param("weight", _RANDOM, (len(tiles.loads), self.features, x.shape[2]))
+        return tiles.times(x, weight, self.kind.dtype, self.kind.platform)
+
+
+class Mixture(nn.Module):
+    kind: Kind
+    mixture: Experts
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        width = self.shape.intermediate_size
-        linear = functools.partial(Linear, use_bias=self.shape.mlp_bias, dtype=self.dtype)
-        if self.shape.fused:
-            gate, up = jnp.split(linear(2 * width, name="gate_up_proj")(x), 2, axis=1)
-        else:
-            gate, up = linear(width, name="gate_proj")(x), linear(width, name="up_proj")(x)
-        return linear(x.shape[1], name="down_proj")(_ACTIVATIONS[self.shape.activation](gate) * up)
+        # In float32, since a rounding that changes a token's experts changes its output a lot.
+        logits = Linear(self.mixture.count, False, "float32", name="router")(x)
+        chosen, shares = route(logits, self.mixture)
+        tiles = Tiles.of(chosen, self.mixture.count, self.kind.platform)
+        return tiles.mixed(FeedForward(self.kind, name="experts")(x[tiles.tokens], tiles), shares)
 
 
 class Block(nn.Module):
@@ -94,20 +134,18 @@ class Block(nn.Module):
     def setup(self) -> None:
         shape, dtype = self.kind.shape, self.kind.dtype
         queries, keys = (n * shape.head_size for n in (shape.heads, shape.key_value_heads))
-        self.input_layernorm, self.post_attention_layernorm = RMSNorm(shape), RMSNorm(shape)
-        if shape.fused:
+        for name in filter(None, _NORMS[shape.norms]):
+            setattr(self, name, RMSNorm(shape))
+        if shape.fused_qkv:
             self.qkv_proj = Linear(queries + 2 * keys, shape.qkv_bias, dtype)
         else:
             self.q_proj = Linear(queries, shape.qkv_bias, dtype)
             self.k_proj = Linear(keys, shape.qkv_bias, dtype)
             self.v_proj = Linear(keys, shape.qkv_bias, dtype)
-        if shape.head_norms:
+        if shape.query_norms:
             self.q_norm, self.k_norm = RMSNorm(shape), RMSNorm(shape)
-        if shape.outer_norms:
-            self.pre_feedforward_layernorm = RMSNorm(shape)
-            self.post_feedforward_layernorm = RMSNorm(shape)
         self.o_proj = Linear(shape.hidden_size, shape.output_bias, dtype)
-        self.mlp = FeedForward(shape, dtype)
+        self.mlp = Mixture(self.kind, shape.experts) if shape.experts else FeedForward(self.kind)
 
     def __call__(self, x: Array) -> Array:
         """Touches every parameter, for `init`."""
@@ -115,31 +153,35 @@ class Block(nn.Module):
 
     def project(self, x: Array, positions: Array) -> tuple[Array, Array, Array]:
         """Each token's scaled queries, keys and values, [N, heads or groups, D]."""
-        shape, x = self.kind.shape, self.input_layernorm(x)
-        if shape.fused:
+        shape, x = self.kind.shape, self._normed(_NORMS[self.kind.shape.norms][0], x)
+        if shape.fused_qkv:
             ends = shape.head_size * np.cumsum([shape.heads, shape.key_value_heads])
             flat = jnp.split(self.qkv_proj(x), ends.tolist(), axis=1)
         else:
             flat = [self.q_proj(x), self.k_proj(x), self.v_proj(x)]
+        if shape.query_norms == "whole":
+            flat[:2] = self.q_norm(flat[0]), self.k_norm(flat[1])
         queries, keys, values = (part.reshape(len(x), -1, shape.head_size) for part in flat)
-        if shape.head_norms:
+        if shape.query_norms == "by head":
             queries, keys = self.q_norm(queries), self.k_norm(keys)
         queries, keys = (self._rotated(part, positions) for part in (queries, keys))
         return queries * shape.query_scale, keys, values
 
     def finish(self, x: Array, attended: Array) -> Array:
+        shape = self.kind.shape
+        _, after_attention, before, after = _NORMS[shape.norms]
         mixed = self.o_proj(attended.reshape(len(x), -1))
-        if self.kind.shape.outer_norms:
-            x += self.post_attention_layernorm(mixed)
-            return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
-        x += mixed
-        return x + self.mlp(self.post_attention_layernorm(x))
+        x += shape.residual_scale * self._normed(after_attention, mixed)
+        return x + shape.residual_scale * self._normed(after, self.mlp(self._normed(before, x)))
+
+    def _normed(self, name: str | None, x: Array) -> Array:
+        return getattr(self, name)(x) if name else x
 
     def _rotated(self, x: Array, positions: Array) -> Array:
         """Rotary positions (Su et al., 2021), on as many leading dimensions as there are for."""
         if not (count := len(frequencies := np.array(self.kind.layer.frequencies, np.float32))):
             return x
-        angles, gain = (positions[:, None] * frequencies)[:, None], self.kind.shape.rotary_gain
+        angles, gain = (positions[:, None] * frequencies)[:, None], self.kind.layer.rotary_gain
         cos, sin = gain * jnp.cos(angles), gain * jnp.sin(angles)
         first, second, rest = jnp.split(x, [count, 2 * count], axis=-1)
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], -1)

@@ -11,8 +11,8 @@ from flax import traverse_util
 
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.errors import UserError
-from bpg_jax.models.huggingface.families import read_architecture
-from bpg_jax.models.huggingface.weights import Key
+from bpg_jax.models.huggingface.families.reading import read_architecture
+from bpg_jax.models.huggingface.naming import Key
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Base, Model, Params
 from bpg_jax.models.sources import Fingerprint, Source, fingerprint
@@ -34,8 +34,8 @@ def open_transformer(
     architecture, tokenizer = read_architecture(folder / "config.json"), ChatTokenizer.load(folder)
     if tokenizer.vocab_size > architecture.vocab_size:
         raise UserError(
-            f"{source.location.name}: the tokenizer has {tokenizer.vocab_size} tokens but the "
-            f"model only {architecture.vocab_size}. Use the model's own tokenizer files."
+            f"{source.location.name}: the tokenizer needs {tokenizer.vocab_size} tokens but the "
+            f"model has only {architecture.vocab_size}. Use the model's own tokenizer files."
         )
     policy = policy_for(architecture, loading, changes, stored.get("config", {}))
     if policy.lora_rank and train_all:
@@ -113,7 +113,7 @@ def abstract_params(policy: TransformerPolicy, *, train_all: bool = False) -> di
     shapes = jax.eval_shape(dataclasses.replace(policy, dtype="float32").init, jax.random.key(0))
 
     def typed(leaf: Any, role: str) -> Any:
-        is_frozen_matrix = role == "frozen" and leaf.ndim == 2 and not train_all
+        is_frozen_matrix = role == "frozen" and leaf.ndim > 1 and not train_all
         return jax.ShapeDtypeStruct(leaf.shape, policy.dtype if is_frozen_matrix else np.float32)
 
     flat = traverse_util.flatten_dict(jax.tree.map(typed, shapes, policy.roles(shapes)))

@@ -234,7 +234,8 @@ class TransformerPolicy:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _final(policy: TransformerPolicy, params: Params, x: Array) -> Array:
-    return normalise(x, policy.architecture.block.norm_epsilon) * policy.final_gains(params)
+    gains = policy.architecture.output_scale * policy.final_gains(params)
+    return normalise(x, policy.architecture.block.norm_epsilon) * gains
 
 
 @functools.partial(jax.jit, static_argnums=0)
