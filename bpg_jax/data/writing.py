@@ -10,7 +10,7 @@ from bpg_jax import files
 from bpg_jax.data.columns import Columns
 from bpg_jax.data.containers import parquet, workbooks
 from bpg_jax.data.containers.opening import DELIMITED, UNREAD, Data, paths_of
-from bpg_jax.data.records import Feedback, Record
+from bpg_jax.data.records import Feedback, Message, Record
 from bpg_jax.errors import UserError
 
 _OTHER_FORMATS = (*DELIMITED, *UNREAD, *parquet.SUFFIXES, *workbooks.SUFFIXES, ".html", ".pdf")
@@ -85,6 +85,12 @@ def to_rows(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
             for name, value in row.items()
             if value not in (None, ())
         } | feedback_fields(own)
+
+
+def shaped_like_prompt(reply: Message, record: Record) -> Any:
+    """TRL pairs a text prompt with a text reply. Only a message has a place for reasoning."""
+    is_plain = isinstance(record.fields.get("prompt"), str) and not reply.extras
+    return reply.content if is_plain else [reply.as_dict()]
 
 
 def feedback_fields(feedback: Sequence[Feedback]) -> dict[str, Any]:

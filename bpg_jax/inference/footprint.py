@@ -40,7 +40,7 @@ def token_bytes(model: Model, *, learning: bool = False, train_all: bool = False
     if not isinstance(policy := model.policy, TransformerPolicy):
         return 4 * (64 if learning else 16) * policy.hidden_size
     block = policy.architecture.block
-    in_a_block = 12 * block.hidden_size + 4 * block.intermediate_size
+    in_a_block = block.floats_a_token
     if not learning:
         return 4 * in_a_block // 2
     layers = policy.layers if train_all else policy.trainable_layers

@@ -69,7 +69,10 @@ def sample_batches(
     """Replies by row, as each batch ends. Batches whose rows are `done` are passed over."""
     if not prompts:
         return
-    limit = decoding.max_tokens or model.policy.usual_max_tokens
+    policy, is_thinking = model.policy, model.tokenizer.thinking
+    limit = decoding.max_tokens or (
+        policy.max_reply_tokens if is_thinking else policy.usual_max_tokens
+    )
     pace = Pace.of(model, repeated=shape is not None)
     lengths, quiet = usual(np.array([len(ids) for ids in prompts])), shape is not None
     size = min(

@@ -144,7 +144,7 @@ def _with_model(
     from bpg_jax.jobs.inputs import encoding_warnings
     from bpg_jax.models.folder import load_model
 
-    model = load_model(name, **loading.keywords)
+    model = load_model(name, replies=records, **loading.keywords)
     examples = encode_for(model, records)
     verified = verify(model, examples)
     for example, record in zip(result.examples, first, strict=True):

@@ -23,10 +23,12 @@ def chat_bot(model: PathLike, system: str | None, decoding: Decoding, loading: L
 
     def reply(messages: Messages) -> tuple[dict[str, Any], str]:
         messages, draw = [*opening, *messages], uuid.uuid4()
-        asked = Record(prompt=tuple(Message(**x) for x in messages), place="a rater's chat")
+        turns = tuple(Message(x["role"], x["content"]) for x in messages)
+        asked = Record(prompt=turns, place="a rater's chat")
         examples = whole_examples(loaded, [asked])
         [drawn] = sample_from_ids(loaded, examples.prompts, decoding, seed=draw.int % 2**31)
-        said = {"prompt": messages, "completion": [{"role": "assistant", "content": drawn.text}]}
+        answer = loaded.tokenizer.message(drawn.token_ids)
+        said = {"prompt": [x.as_dict() for x in turns], "completion": [answer.as_dict()]}
         record = said | logged_fields(loaded, decoding, drawn) | {"sample_id": draw.hex}
         return record, _CUT if examples.cut else ""
 

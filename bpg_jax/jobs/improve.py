@@ -16,18 +16,19 @@ from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.jobs import material, planning
 from bpg_jax.jobs.guard import guarded
-from bpg_jax.jobs.inputs import describe_texts
+from bpg_jax.jobs.inputs import date_begun, describe_texts
 from bpg_jax.jobs.proposer import adding, reply_limit, takes_hints
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves.account import RIVALS, Improved
 from bpg_jax.jobs.waves.blind_test import apart_from, set_aside
-from bpg_jax.jobs.waves.folder import WaveFolder, begun_waves
+from bpg_jax.jobs.waves.folder import MARK, WaveFolder, begun_waves
 from bpg_jax.jobs.waves.loop import Loop
 from bpg_jax.jobs.waves.options import ImproveOptions
 from bpg_jax.jobs.waves.raters import Program
 from bpg_jax.jobs.waves.setting import Setting, load_bot
 from bpg_jax.judging.criteria import weights_in
 from bpg_jax.judging.fitting import FEWEST_RATINGS
+from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.options import overridden
 from bpg_jax.rating.blind import Scale, Terms, read_rubric
 from bpg_jax.rating.collecting.options import CollectOptions
@@ -88,7 +89,10 @@ def improve(
     recipe, plan = planning.planned(model, recipe, begun_waves(out))
     minutes = training.minutes or (recipe.minutes and _LONGER * recipe.minutes)
     training = dataclasses.replace(training, **plan)  # So that every wave keeps to it.
-    bot = load_bot(model, training, columns.system)
+    begun_on = date_begun(files.as_path(out) / MARK)
+    bot = load_bot(model, training, columns.system, replies=taught.feedback, begun_on=begun_on)
+    prompting = {"thinking": chosen_mode(bot.tokenizer), "date": bot.tokenizer.date}
+    training = dataclasses.replace(training, **prompting)  # They hold for every wave.
     if taught.examples:
         material.example_replies(bot, taught.examples)  # To refuse them before anyone rates.
     asked = material.practice_prompts(bot, prompts, columns, training.seed)

@@ -55,7 +55,7 @@ def judge(
     options, columns = overridden(flags, options, columns)
     folder = new_judge_folder(out, overwrite=overwrite)
     records, criteria = read_feedback(data, columns), weights_in(columns)
-    reader = with_system(load_model(model, **options.keywords), columns.system)
+    reader = with_system(load_model(model, replies=records, **options.keywords), columns.system)
     rated = usable_examples(reader, records)
     rated = weighed(rated) if options.weigh_raters else rated
     refuse_too_few(rated.records, criteria)

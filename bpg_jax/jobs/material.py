@@ -75,7 +75,7 @@ def teacher_of(
             model = load_model(teacher, dtype="bfloat16" if recipe.dtype == "bfloat16" else None)
         except UserError as error:
             raise UserError(f"--teacher: {error}") from None
-        return model_writer(model, recipe.seed), model.name
+        return model_writer(model, recipe.seed, with_reasoning=False), model.name
     if bool(url) != bool(name):
         raise UserError("--teacher_url and --teacher_model go together. Give both.")
     if not url or not name:

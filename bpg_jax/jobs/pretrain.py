@@ -14,9 +14,9 @@ from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
-from bpg_jax.files import PathLike
+from bpg_jax.files import PathLike, as_path
 from bpg_jax.jobs.guard import guarded_run
-from bpg_jax.jobs.inputs import describe_data, describe_limits, usable_examples, warn
+from bpg_jax.jobs.inputs import date_begun, describe_data, describe_limits, usable_examples, warn
 from bpg_jax.models.folder import (
     load_model,
     load_vocabulary,
@@ -90,7 +90,9 @@ def pretrain(
         rate = 1.0 / max(options.hidden_size, 100)
     else:
         _refuse_reshaping(options, tokenizer_from)
-        start = with_system(load_model(model, **options.for_training), columns.system)
+        begun_on = date_begun(as_path(out) / "run.json")
+        start = load_model(model, replies=records, begun_on=begun_on, **options.for_training)
+        start = with_system(start, columns.system)
         rate = _FINE_TUNING_RATE
     examples = usable_examples(start, records)
     identity = {
@@ -99,6 +101,7 @@ def pretrain(
         "model": start.name,
         "data": describe_data(examples),
         "limits": describe_limits(start),
+        "date": start.tokenizer.date,
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:

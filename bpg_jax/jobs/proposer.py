@@ -14,11 +14,11 @@ from bpg_jax.data.grouping import prompt_numbers
 from bpg_jax.data.raters import without_faulty_raters
 from bpg_jax.data.records import REPLY_FIELDS, Prompt, Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
+from bpg_jax.data.tokens.reasoning import apart
 from bpg_jax.data.tokens.tokenizer import opened_with
+from bpg_jax.data.writing import shaped_like_prompt
 from bpg_jax.errors import UserError
-from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.readings import read
-from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.jobs.inputs import usable_examples, weighed, whole_examples
 from bpg_jax.jobs.taught import Taught
@@ -131,7 +131,9 @@ class Proposer:
                 for record, (text, finished) in zip(own, written, strict=True):
                     if (record.prompt, text) not in known:
                         known.add((record.prompt, text))
-                        found[record.prompt].append((answered(record, text, finished), name))
+                        reply = answered(record, text, finished)
+                        reply = apart(reply) if self.bot.tokenizer.can_think else reply
+                        found[record.prompt].append((reply, name))
             usable = sum(2 * (len(x) > 1) if in_pairs else len(x) for x in found.values())
             if usable >= count:
                 break
@@ -148,11 +150,8 @@ class Proposer:
     ) -> list[tuple[str, bool]]:
         if writer == "bot":
             # As in training, since those are the replies that the judge must know.
-            decoding = Decoding(temperature=JudgeReward.temperature, max_tokens=limit)
-            plain = [record.prompt for record in asked]
-            return [
-                (x.text, x.finished) for x in sample_replies(self.bot, plain, decoding, seed=seed)
-            ]
+            write = model_writer(self.bot, seed, JudgeReward.temperature)
+            return write([record.prompt for record in asked], limit)
         write = (
             self.teacher if writer == "teacher" and self.teacher else model_writer(self.bot, seed)
         )
@@ -196,6 +195,8 @@ def reply_limit(bot: Model, taught: Taught) -> int:
         [len(ids) for ids in encode_for(bot, records).replies] if records else []
         for records in (taught.examples, taught.feedback)
     )
+    if bot.tokenizer.thinking and not rated:  # Examples say nothing of how long it thinks.
+        return bot.policy.max_reply_tokens
     known = max(2 * max(shown, default=0), int(np.percentile(rated or [0], 95)))
     limit = max(known, _LEAST_LIMIT) if known else _UNGUIDED_LIMIT
     return min(limit, bot.policy.max_reply_tokens)
@@ -221,11 +222,10 @@ def answered(asked: Record, text: str, finished: bool) -> Record:
 
 def row_of(reply: Record, wave: int | str) -> Row:
     """With no log-probs: a reply that was picked, or written with hints, is no fair sample."""
-    text, is_plain = reply.completion, isinstance(reply.fields.get("prompt"), str)
     name = hashlib.blake2b(repr((wave, reply.identity)).encode(), digest_size=8).hexdigest()
     return {
         **reply.fields,
-        "completion": text if is_plain else [{"role": "assistant", "content": text}],
+        "completion": shaped_like_prompt(reply.reply, reply),
         "finish_reason": "stop" if reply.finished else "length",
         "sample_id": name,
         "wave": wave,

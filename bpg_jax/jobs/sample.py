@@ -10,8 +10,8 @@ from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.journal import Journal
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_prompts
-from bpg_jax.data.records import REPLY_FIELDS, Record
-from bpg_jax.data.writing import Written, records_file, write_records
+from bpg_jax.data.records import REPLY_FIELDS
+from bpg_jax.data.writing import Written, records_file, shaped_like_prompt, write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
@@ -86,7 +86,7 @@ def sample(
     rows = [
         {
             **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
-            "completion": _shaped_like_prompt(reply.text, record),
+            "completion": shaped_like_prompt(bot.tokenizer.message(reply.token_ids), record),
             **logged_fields(bot, decoding, reply),
             **({"trained_on": True} if seen[index // num_samples] else {}),
             "sample_id": _draw_id(origin, seed, index, prompt_key(record.prompt)),
@@ -109,12 +109,6 @@ def logged_fields(bot: Model, decoding: Decoding, reply: Reply) -> dict[str, Any
 def _origin(bot: Model, decoding: Decoding) -> dict[str, Any]:
     settings = {"temperature": decoding.temperature, "top_p": decoding.top_p}
     return {"model": bot.name, "tokenizer": bot.tokenizer.fingerprint} | settings
-
-
-def _shaped_like_prompt(text: str, record: Record) -> Any:
-    """TRL pairs a text prompt with a text reply, and a list of messages with a list."""
-    plain = isinstance(record.fields.get("prompt"), str)
-    return text if plain else [{"role": "assistant", "content": text}]
 
 
 def _draw_id(*causes: object) -> str:

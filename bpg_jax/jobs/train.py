@@ -24,6 +24,7 @@ from bpg_jax.jobs import material as inputs
 from bpg_jax.jobs import planning
 from bpg_jax.jobs.guard import guarded_run
 from bpg_jax.jobs.inputs import (
+    date_begun,
     describe_data,
     describe_limits,
     describe_texts,
@@ -103,7 +104,9 @@ def train(
     if not records and not (reward and prompts is not None):
         raise UserError("There is nothing to learn from. Give --data, or `reward` and `prompts`.")
 
-    start = load_model(model, train_all=recipe.train_all, **recipe.for_training)
+    begun_on = date_begun(files.as_path(out) / "run.json")
+    load = functools.partial(load_model, replies=records, begun_on=begun_on)
+    start = load(model, train_all=recipe.train_all, **recipe.for_training)
     start = with_system(start, columns.system)
     writer, teacher_name = inputs.teacher_of(teacher, teacher_url, teacher_model, recipe)
     material = Material(
@@ -121,7 +124,7 @@ def train(
         unrated=NOTHING
         if ml_data is None
         else inputs.unrated_replies(start, ml_data, columns, len(records), recipe.seed),
-        behaviour_model=load_model(behaviour_model, **recipe.keywords) if behaviour_model else None,
+        behaviour_model=load(behaviour_model, **recipe.keywords) if behaviour_model else None,
     )
     identity = _identity(start, material) | {
         "options": changes,
@@ -181,6 +184,7 @@ def _identity(start: Model, material: Material) -> dict[str, Any]:
         "rubric": describe_texts(material.rubric) if material.rubric else None,
         "criteria": material.criteria,
         "limits": describe_limits(start),
+        "date": start.tokenizer.date,
     }
 
 

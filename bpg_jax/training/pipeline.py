@@ -167,7 +167,9 @@ def _reply_limit(start: Model, material: Material, recipe: Recipe) -> int:
     lengths = [len(ids) for ids in material.logged.replies]
     shown = max(map(len, material.examples.replies), default=0)
     limit: float
-    if material.function:
+    if material.function and start.tokenizer.thinking:
+        limit = start.policy.max_reply_tokens
+    elif material.function:
         limit = recipe.max_reply_tokens or max(lengths, default=0) or 2 * shown or _UNGUIDED_LIMIT
     else:
         limit = max(min(_LENGTH_ROOM * np.percentile(lengths, 95), max(lengths)), shown)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from bpg_jax.data.records import Message, Prompt, Record
+from bpg_jax.data.tokens.reasoning import joined
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
 from bpg_jax.models.policy import Model
@@ -15,10 +16,15 @@ _SHOWN = 5  # Examples in a prompt, at most.
 _TEMPERATURE = 0.6
 
 
-def model_writer(model: Model, seed: int) -> Writer:
+def model_writer(
+    model: Model, seed: int, temperature: float = _TEMPERATURE, *, with_reasoning: bool = True
+) -> Writer:
     def write(prompts: Sequence[Prompt], limit: int) -> list[tuple[str, bool]]:
-        decoding = Decoding(temperature=_TEMPERATURE, max_tokens=limit)
-        return [(x.text, x.finished) for x in sample_replies(model, prompts, decoding, seed=seed)]
+        decoding = Decoding(temperature=temperature, max_tokens=limit)
+        return [
+            (joined(model.tokenizer.message(x.token_ids)) if with_reasoning else x.text, x.finished)
+            for x in sample_replies(model, prompts, decoding, seed=seed)
+        ]
 
     return write
 

@@ -73,7 +73,7 @@ def test_reasoning_is_one_closed_block_before_the_answer(cue, reply, tmp_path):
 def test_a_plain_answer_closes_a_block_that_the_cue_opened(tmp_path):
     row = {"prompt": "Free?", "completion": "Yes."}
     tokenizer, examples = encoded(tmp_path, TURNS + "<think>\n{% endif %}", row)
-    assert tokenizer.decode(examples.replies[0]) == "\n</think>\n\nYes."
+    assert tokenizer.spell(examples.replies[0]) == "\n</think>\n\nYes.<|close|>"
 
 
 def test_a_cut_prompt_keeps_its_tools_its_opening_and_its_end(tmp_path):

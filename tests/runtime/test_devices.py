@@ -20,7 +20,6 @@ from bpg_jax.inference import sampling, token_loop
 from bpg_jax.inference.choosing import Dice, Rule
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model
-from bpg_jax.models.huggingface.families import FAMILIES
 from bpg_jax.training import steps
 from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import Change
@@ -130,7 +129,11 @@ def lowered(function, *arguments):
 
 @pytest.mark.parametrize(
     ("family", "dtype"),
-    [("lstm", "float32"), ("lstm", "bfloat16"), *((name, "bfloat16") for name in FAMILIES)],
+    [
+        ("lstm", "float32"),
+        ("lstm", "bfloat16"),
+        *((name, "bfloat16") for name in ("llama", "gemma3_text", "mixtral")),
+    ],
 )
 def test_training_and_sampling_lower_for_tpu_and_cuda(
     family, dtype, tiny_model, rated_log, tmp_path
@@ -139,7 +142,13 @@ def test_training_and_sampling_lower_for_tpu_and_cuda(
         model = load_model(tiny_model, dtype=dtype)
     else:
         window = {} if family == "llama" else {"sliding_window": 4, "use_sliding_window": True}
-        base = write_model(tmp_path, model_type=family, head_dim=8, num_hidden_layers=4, **window)
+        sizes = {
+            "head_dim": 8,
+            "num_hidden_layers": 4,
+            "num_local_experts": 4,
+            "num_experts_per_tok": 2,
+        }
+        base = write_model(tmp_path, model_type=family, **sizes, **window)
         model = load_model(base, dtype=dtype, lora_rank=2, trainable_layers=3)
     examples = encode_for(model, read_rated(rated_log)[:8])
     tokens, width = Packer(examples.prompts, examples.replies, 8), 16 if train_all else 32

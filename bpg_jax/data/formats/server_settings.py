@@ -20,6 +20,7 @@ _HARMLESS = frozenset(
 _IDLE: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("repetition_penalty", "repeat_penalty", "length_penalty", "typical_p"), (1,)),
     **dict.fromkeys(("add_generation_prompt", "parallel_tool_calls", "best_of"), (1,)),
+    "chat_template_kwargs": ({"enable_thinking": False}, {"enable_thinking": True}),
     "top_k": (-1,),
     "tool_choice": ("auto",),
     "response_format": ({"type": "text"},),

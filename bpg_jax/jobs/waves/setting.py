@@ -82,7 +82,7 @@ class Setting:
         )
 
 
-def load_bot(model: PathLike, training: TrainOptions, system: str | None) -> Model:
+def load_bot(model: PathLike, training: TrainOptions, system: str | None, **others: Any) -> Model:
     """As `train` opens it."""
-    bot = load_model(model, train_all=training.train_all, **training.for_training)
+    bot = load_model(model, train_all=training.train_all, **training.for_training, **others)
     return with_system(bot, system)

@@ -1,13 +1,14 @@
 """A mixture of experts: which experts a token goes to, and products that skip all the others."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bpg_jax.core.products import product
+from bpg_jax.core.products import dense, product
 from bpg_jax.models.transformer.architecture import Experts
 
 _CPU_TILE = 64  # Rows, at most. Larger tiles are hardly faster, and hold more padding.
@@ -61,14 +62,15 @@ class Tiles(NamedTuple):
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _in_turn(dtype: str, x: Array, weights: Array, tiles: Tiles) -> Array:
     """Reads only the weights of the experts in use."""
-    return _each_tile("ri,oi->ro", weights.shape[1], dtype, x, weights, tiles)
+    return _each_tile(functools.partial(dense, dtype=dtype), x, weights, tiles)
 
 
-def _each_tile(form: str, width: int, dtype: str, x: Array, weights: Array, tiles: Tiles) -> Array:
+def _each_tile(times: Callable[..., Array], x: Array, weights: Array, tiles: Tiles) -> Array:
     def one(tile: Array, result: Array) -> Array:
-        return result.at[tile].set(product(form, x[tile], weights[tiles.owners[tile]], dtype))
+        return result.at[tile].set(times(x[tile], weights[tiles.owners[tile]]))
 
-    return jax.lax.fori_loop(0, tiles.used, one, jnp.zeros((*x.shape[:2], width)))
+    shape = jax.eval_shape(times, x[0], weights[0]).shape
+    return jax.lax.fori_loop(0, tiles.used, one, jnp.zeros((len(x), *shape)))
 
 
 def _backward(
@@ -82,7 +84,9 @@ def _backward(
         return total.at[tiles.owners[tile]].add(part)
 
     d_weights = jax.lax.fori_loop(0, tiles.used, one, jnp.zeros(weights.shape))
-    d_x = _each_tile("ro,oi->ri", x.shape[2], dtype, cotangent, weights, tiles)
+    d_x = _each_tile(
+        functools.partial(product, "ro,oi->ri", dtype=dtype), cotangent, weights, tiles
+    )
     return d_x, d_weights.astype(weights.dtype), None
 
 

@@ -12,7 +12,7 @@ from bpg_jax.models.policy import Batch
 from bpg_jax.models.transformer.attention import Kernel, Softmax, attend
 
 _CHUNKS = 16
-_SMALLEST_CHUNK = 256  # Tokens. A smaller product spends its time reading the weights.
+_SMALLEST_CHUNK = 64  # Tokens. A smaller product spends its time reading the weights.
 _PADDED = 192  # Tokens in a row.
 
 
