@@ -16,12 +16,12 @@ from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.jobs import material, planning
 from bpg_jax.jobs.guard import guarded
-from bpg_jax.jobs.inputs import date_begun, describe_texts
+from bpg_jax.jobs.inputs import describe_texts
 from bpg_jax.jobs.proposer import adding, reply_limit, takes_hints
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves.account import RIVALS, Improved
 from bpg_jax.jobs.waves.blind_test import apart_from, set_aside
-from bpg_jax.jobs.waves.folder import MARK, WaveFolder, begun_waves
+from bpg_jax.jobs.waves.folder import WaveFolder, begun_waves
 from bpg_jax.jobs.waves.loop import Loop
 from bpg_jax.jobs.waves.options import ImproveOptions
 from bpg_jax.jobs.waves.raters import Program
@@ -86,11 +86,10 @@ def improve(
     terms = dataclasses.replace(terms, criterion=page.criterion)
 
     changes = recipe.changes
-    recipe, plan = planning.planned(model, recipe, begun_waves(out))
+    recipe, plan = planning.planned(model, recipe, begun := begun_waves(out))
     minutes = training.minutes or (recipe.minutes and _LONGER * recipe.minutes)
     training = dataclasses.replace(training, **plan)  # So that every wave keeps to it.
-    begun_on = date_begun(files.as_path(out) / MARK)
-    bot = load_bot(model, training, columns.system, replies=taught.feedback, begun_on=begun_on)
+    bot = load_bot(model, training, columns.system, replies=taught.feedback, begun=begun)
     prompting = {"thinking": chosen_mode(bot.tokenizer), "date": bot.tokenizer.date}
     training = dataclasses.replace(training, **prompting)  # They hold for every wave.
     if taught.examples:
@@ -133,7 +132,9 @@ def improve(
         run=run,
     )
     names = {"model": bot.name, "teacher": teacher_name, "rater": _kind_of(rater)}
-    folder = WaveFolder(out, names | changes | _identity(setting, terms) | {"plan": plan})
+    folder = WaveFolder(
+        out, names | changes | prompting | _identity(setting, terms) | {"plan": plan}
+    )
     chosen = planning.in_words(bot, recipe, minutes)
     del bot
     folder.claim()

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bpg_jax import files
 from bpg_jax.data.examples import Examples, encode
 from bpg_jax.data.feedback import fingerprint
 from bpg_jax.data.notes import counted
@@ -128,12 +127,6 @@ def describe_data(examples: Examples) -> dict[str, str]:
 
 def describe_texts(texts: Iterable[str]) -> dict[str, str]:
     return {"fingerprint": hashlib.sha256("".join(texts).encode()).hexdigest()[:16]}
-
-
-def date_begun(description: files.Path) -> str | None:
-    """The date that a run's prompts had, from the file that describes the run, if there is one."""
-    stored = files.read_json(description) if description.exists() else None
-    return stored.get("date") if isinstance(stored, dict) else None
 
 
 def describe_limits(model: Model) -> dict[str, int]:

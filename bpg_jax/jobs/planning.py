@@ -5,7 +5,7 @@ from typing import Any
 
 from bpg_jax.data.notes import counted
 from bpg_jax.files import PathLike
-from bpg_jax.models.huggingface.families import read_architecture
+from bpg_jax.models.huggingface.families.reading import read_architecture
 from bpg_jax.models.policy import Model
 from bpg_jax.models.sources import Source
 from bpg_jax.models.transformer.loading import count_weights

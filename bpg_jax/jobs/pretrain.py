@@ -14,9 +14,9 @@ from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.data.tokens.tokenizer import Tokenizer
 from bpg_jax.data.tokens.vocabulary import Vocabulary
 from bpg_jax.errors import UserError
-from bpg_jax.files import PathLike, as_path
+from bpg_jax.files import PathLike
 from bpg_jax.jobs.guard import guarded_run
-from bpg_jax.jobs.inputs import date_begun, describe_data, describe_limits, usable_examples, warn
+from bpg_jax.jobs.inputs import describe_data, describe_limits, usable_examples, warn
 from bpg_jax.models.folder import (
     load_model,
     load_vocabulary,
@@ -30,7 +30,7 @@ from bpg_jax.options import overridden
 from bpg_jax.runtime import devices, memory
 from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.options import RunOptions
-from bpg_jax.runtime.run_folder import RunFolder, reading_run
+from bpg_jax.runtime.run_folder import RunFolder, begun_run, reading_run
 from bpg_jax.training import loop
 from bpg_jax.training.change import Change
 from bpg_jax.training.footprint import announce
@@ -90,8 +90,7 @@ def pretrain(
         rate = 1.0 / max(options.hidden_size, 100)
     else:
         _refuse_reshaping(options, tokenizer_from)
-        begun_on = date_begun(as_path(out) / "run.json")
-        start = load_model(model, replies=records, begun_on=begun_on, **options.for_training)
+        start = load_model(model, replies=records, begun=begun_run(out), **options.for_training)
         start = with_system(start, columns.system)
         rate = _FINE_TUNING_RATE
     examples = usable_examples(start, records)

@@ -24,7 +24,6 @@ from bpg_jax.jobs import material as inputs
 from bpg_jax.jobs import planning
 from bpg_jax.jobs.guard import guarded_run
 from bpg_jax.jobs.inputs import (
-    date_begun,
     describe_data,
     describe_limits,
     describe_texts,
@@ -87,7 +86,7 @@ def train(
     only_in_practice = {"prompts": prompts, "teacher": teacher or teacher_url, "reward": reward}
     _refuse_idle(recipe, behaviour_model, only_in_practice)
     changes, earlier = recipe.changes, Taught.read(model)
-    recipe, plan = planning.planned(model, recipe, begun_run(out))
+    recipe, plan = planning.planned(model, recipe, begun := begun_run(out))
     budget = Budget(recipe.minutes)
 
     shown = [] if examples is None else inputs.read_beside(read_replies, examples, columns)
@@ -104,8 +103,7 @@ def train(
     if not records and not (reward and prompts is not None):
         raise UserError("There is nothing to learn from. Give --data, or `reward` and `prompts`.")
 
-    begun_on = date_begun(files.as_path(out) / "run.json")
-    load = functools.partial(load_model, replies=records, begun_on=begun_on)
+    load = functools.partial(load_model, replies=records, begun=begun)
     start = load(model, train_all=recipe.train_all, **recipe.for_training)
     start = with_system(start, columns.system)
     writer, teacher_name = inputs.teacher_of(teacher, teacher_url, teacher_model, recipe)

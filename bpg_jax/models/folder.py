@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -35,12 +35,12 @@ def load_model(
     lora_rank: int | None = None,
     train_all: bool = False,
     replies: Sequence[Record] = (),
-    begun_on: str | None = None,
+    begun: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> Model:
     """Opens a model folder, or a Hugging Face folder or hub name. `keywords` are `Loading`'s.
 
-    `replies` are those that it is to read, and `begun_on` is the date of a run that it resumes.
+    `replies` are those that it is to read, and `begun` describes the run that it resumes.
     """
     source, loading = Source.open(name), Loading(**keywords)
     given = {"trainable_layers": trainable_layers, "lora_rank": lora_rank}
@@ -56,7 +56,7 @@ def load_model(
         )
     # A folder or export of an earlier release was trained under its template's own default.
     remembered = source.about.get("thinking") if source.about else False
-    date = loading.date or begun_on
+    date = loading.date or (begun or {}).get("date")
     model = prompted(
         model, asked=loading.thinking, replies=replies, remembered=remembered, date=date
     )

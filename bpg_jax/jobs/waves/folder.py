@@ -13,7 +13,7 @@ Row = dict[str, Any]
 
 FORMAT = 1
 TEST = "test"  # In place of a wave's number.
-MARK, _WORK = "improve.json", f"{files.PRIVATE}/waves"
+_MARK, _WORK = "improve.json", f"{files.PRIVATE}/waves"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ class WaveFolder:
         return (self.path / "model.json").exists()
 
     def claim(self) -> None:
-        files.write_json(self.path / MARK, self._identity)
+        files.write_json(self.path / _MARK, self._identity)
         files.private_folder(self.path)
         self.save()
 
@@ -114,11 +114,11 @@ class WaveFolder:
     def _refuse_other_work(self) -> None:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out the name of a new folder.")
-        if not (self.path / MARK).exists():
+        if not (self.path / _MARK).exists():
             if self.path.exists() and any(x.name != ".lock" for x in self.path.iterdir()):
                 raise UserError(f"{self.path} already holds other files. Choose another --out.")
             return
-        stored = files.read_json(self.path / MARK)
+        stored = files.read_json(self.path / _MARK)
         names = [name for name in {**stored, **self._identity} if name != "plan"]
         if changed := [name for name in names if stored.get(name) != self._identity.get(name)]:
             if not self.asked(1).exists():  # It failed before anyone was asked anything.
@@ -133,8 +133,8 @@ class WaveFolder:
 def begun_waves(out: files.PathLike) -> dict[str, Any] | None:
     """The identity of the run in `out`, once it has asked for ratings."""
     path = files.as_path(out)
-    has_begun = (path / MARK).exists() and (path / _WORK / "1.jsonl").exists()
-    return files.read_json(path / MARK) if has_begun else None
+    has_begun = (path / _MARK).exists() and (path / _WORK / "1.jsonl").exists()
+    return files.read_json(path / _MARK) if has_begun else None
 
 
 def rated_file(out: files.Path, wave: int | str) -> files.Path:
