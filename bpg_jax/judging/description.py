@@ -19,6 +19,7 @@ from bpg_jax.judging.measurements import (
     word_rarity,
     word_slots,
 )
+from bpg_jax.judging.rubrics import named_stems, stem_slots
 
 _COLUMNS = 2**20  # What a bag holds is hashed into this many.
 _STEPS, _SAMPLE = 12, 4096  # In each measurement's curve, and the replies that place them.
@@ -67,13 +68,15 @@ class Describer:
 
     rarity: np.ndarray  # Of each word slot.
     quantiles: np.ndarray  # [MEASUREMENTS, _STEPS + 1]
+    named: np.ndarray  # From `named_stems`.
 
     @classmethod
-    def of(cls, rated: Examples, readings: Readings) -> "Describer":
+    def of(cls, rated: Examples, readings: Readings, rubric: str = "") -> "Describer":
         rarity, rows = word_rarity(rated.records), range(0, len(rated), 1 + len(rated) // _SAMPLE)
         measurements = measure(rated.take(rows), readings.take(rows).logprobs, rarity)
         shares = np.linspace(_TAIL, 1 - _TAIL, _STEPS + 1)
-        return cls(rarity, np.quantile(measurements, shares, axis=0).T)
+        quantiles = np.quantile(measurements, shares, axis=0).T
+        return cls(rarity, quantiles, named_stems(rated.records, rubric))
 
     def __call__(self, examples: Examples, readings: Readings) -> Description:
         measurements = measure(examples, readings.logprobs, self.rarity)
@@ -92,6 +95,7 @@ class Describer:
                 "prompt": identities(examples.prompts),
                 "words": word_bags(said, self.rarity),
                 "turn": word_bags([slots(x.last_turn) for x in examples.records], self.rarity),
+                "rubric words": self._rubric_words(examples),
                 "taken from": self._settings(asked, said),
                 "put in": self._settings(said, asked),
                 "measurements": measurements,
@@ -102,6 +106,11 @@ class Describer:
                 "reply_peaks": states[:, 3],
             }
         )
+
+    def _rubric_words(self, examples: Examples) -> sparse.csr_array:
+        stems = (stem_slots(record.reply.text) for record in examples.records)
+        named = [slots[self.named[slots] > 0] for slots in stems]
+        return _bags(named, self.named[np.concatenate(named)])
 
     def _settings(self, texts: list[np.ndarray], others: list[np.ndarray]) -> sparse.csr_array:
         """The words just before and just after those that each text shares with its other.

@@ -10,7 +10,7 @@ from bpg_jax.data.grouping import conversation_ids
 from bpg_jax.data.notes import counted
 from bpg_jax.data.raters import rater_weights
 from bpg_jax.data.records import Record
-from bpg_jax.data.table import Table, table_of
+from bpg_jax.data.table import COMPARISON, Table, table_of
 from bpg_jax.errors import UserError
 from bpg_jax.inference.readings import Readings
 from bpg_jax.judging.criteria import combined_scale, rows_by_criterion
@@ -20,6 +20,7 @@ from bpg_jax.judging.kernels import Scaling
 from bpg_jax.judging.observations import Observations, observations_of
 from bpg_jax.judging.recipe import JudgeRecipe
 from bpg_jax.judging.regression import Function, Replies, regress
+from bpg_jax.judging.rubrics import under_present_rubric
 from bpg_jax.judging.summary import Tested, summarise
 
 # In as many conversations. Fewer could not show even a strong pattern to be more than chance.
@@ -44,16 +45,20 @@ def fit_judge(
     readings: Readings,
     *,
     criteria: Mapping[str, float] | None = None,
+    rubric: str = "",
     centre_raters: bool = True,
     weigh_raters: bool = True,
     seed: int = 0,
     recipe: JudgeRecipe = JudgeRecipe(),
 ) -> Judge:
-    """`readings` are the starting model's. `criteria` has the weight of each that counts."""
+    """`readings` are the starting model's. `criteria` has the weight of each that counts.
+
+    `rubric` is what raters are told now.
+    """
     records, chance = rated.records, np.random.default_rng(seed)
     table, conversations = table_of(records), conversation_ids(records)
     reliability = rater_weights(records, table) if weigh_raters else np.ones(len(table))
-    describer = Describer.of(rated, readings)
+    describer = Describer.of(rated, readings, rubric)
     described = describer(rated, readings)
     sample = described.take(np.sort(chance.permutation(len(rated))[: recipe.anchors]))
     scaling, places = Scaling.of(sample), chance.permutation(conversations.max() + 1)[conversations]
@@ -64,14 +69,9 @@ def fit_judge(
     settings: dict[str, Any] = {"centre_raters": centre_raters, "seed": seed}
     weighed = rows_by_criterion(table, criteria)
     for _, rows in weighed:
-        # A model's ratings train a function of their own. People's then say how much it counts, so
-        # that no number of cheap ratings can outvote them.
-        hinting, people = [], rows & ~table.by_model
-        if _covered(table, people, conversations) >= FEWEST_RATINGS:
-            cheap = reliability * (rows & table.by_model)
-            if by_model := observations_of(table, cheap, len(rated), **settings):
-                hinting.append(regress(replies, by_model, np.zeros((len(rated), 0)), recipe))
-            rows = people
+        rows, others = _apart(table, rows, conversations, rubric)
+        found = (observations_of(table, reliability * x, len(rated), **settings) for x in others)
+        hinting = [regress(replies, x, np.zeros((len(rated), 0)), recipe) for x in found if x]
         # Where no rater seems sound, none can be set aside. The held-out test then speaks.
         trust = reliability * rows if reliability[rows].any() else 1.0 * rows
         observed = _observed(records, table, trust, **settings)
@@ -93,9 +93,29 @@ def fit_judge(
             for weight, function in own
         ],
         noise=float(shares**2 @ noises),
+        reach=recipe.reach * (1 + recipe.range_replies / len(rated)),
         scale=scale,
         summary=summarise(records, described, conversations, tests, shares, scale, recipe),
     )
+
+
+def _apart(
+    table: Table, rows: np.ndarray, conversations: np.ndarray, rubric: str
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The rows that the judge is to foretell, and groups of rows that only hint at those.
+
+    A model's ratings train a function of their own, and so do those under other rubrics. People's
+    under the present rubric then say how much each counts, so that no number of cheap or outdated
+    ratings can outvote them. Where they are too few to say that, the rows stay together.
+    """
+    others = []
+    if _covered(table, people := rows & ~table.by_model, conversations) >= FEWEST_RATINGS:
+        rows, others = people, [rows & ~people]
+    present = under_present_rubric(table, rows, rubric)
+    tells = np.diff(table.values[present]).any() or (table.kinds[present] >= COMPARISON).any()
+    if tells and _covered(table, present, conversations) >= FEWEST_RATINGS:
+        rows, others = present, [*others, rows & ~present]
+    return rows, others
 
 
 def _covered(table: Table, rows: np.ndarray, conversations: np.ndarray) -> int:

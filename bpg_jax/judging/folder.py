@@ -69,6 +69,7 @@ def save_judge(folder: files.Path, stored: StoredJudge, parent: files.PathLike) 
         "scale": judge.scale._asdict(),
         "summary": summary,
         "noise": judge.noise,
+        "reach": judge.reach,
         "functions": [{"share": share, "kernels": x.weights} for share, x in judge.functions],
         "sha256": hashlib.sha256(arrays).hexdigest(),
     }
@@ -126,6 +127,7 @@ def _judge_of(stored: dict[str, Any], text: dict[str, Any], parts: dict[str, Any
             for n, x in enumerate(stored["functions"])
         ],
         noise=stored["noise"],
+        reach=stored["reach"],
         scale=RatingScale(**stored["scale"]),
         summary=JudgeSummary(**stored["summary"], **text["summary"]),
     )

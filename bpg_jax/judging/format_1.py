@@ -31,11 +31,12 @@ def judge_of(stored: dict[str, Any], parts: dict[str, Any]) -> Judge:
     weights = dict(zip(_KERNELS, parts["weights"].tolist(), strict=True))
     summary = JudgeSummary(**stored["summary"])
     return Judge(
-        describer=_Describer(parts["rarity"], quantiles=np.empty(0)),
+        describer=_Describer(parts["rarity"], quantiles=np.empty(0), named=np.empty(0)),
         scaling=Scaling(**parts["scaling"]),
         anchors=Description.from_arrays(parts["anchors"]),
         functions=[(1.0, Function(weights, Posterior(**parts["fitted"])))],
         noise=1 - summary.single_correlation**2,
+        reach=np.inf,
         scale=RatingScale(**stored["scale"]),
         summary=summary,
     )

@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
 class Judge:
     """A reply's worth is a weighted sum of independent functions, in standard deviations.
 
-    There is one for each criterion, and one more where a model rater gave ratings of it too.
+    There is one for each criterion, and one more for a model's ratings of it, or another rubric's.
     """
 
     describer: Describer
@@ -36,6 +36,7 @@ class Judge:
     anchors: Description  # Scaled.
     functions: Sequence[tuple[float, Function]]
     noise: float  # The variance of one rating about the worth, in the same unit.
+    reach: float  # As in the recipe.
     scale: RatingScale
     summary: JudgeSummary
 
@@ -51,10 +52,8 @@ class Judge:
                 to_anchors, prior = kernel(weights, chunk, self.anchors), own_kernel(weights, chunk)
                 means[rows] += share * to_anchors @ fitted.dual
                 variances[rows] += share**2 * core.variances(fitted, to_anchors, prior)
-        mean, deviation, lowest, highest = self.scale
-        return Estimate(
-            np.clip(mean + deviation * means, lowest, highest), deviation * np.sqrt(variances)
-        )
+        values = np.clip(self._rating(replies, means), self.scale.lowest, self.scale.highest)
+        return Estimate(values, self.scale.deviation * np.sqrt(variances))
 
     def worth(self, replies: Description) -> np.ndarray:
         """`predict`'s values, but free to pass the ends of the scale: the best do not all tie."""
@@ -62,7 +61,7 @@ class Judge:
         for rows, chunk in self._chunks(replies):
             for share, (weights, fitted) in self.functions:
                 means[rows] += share * kernel(weights, chunk, self.anchors) @ fitted.dual
-        return self.scale.mean + self.scale.deviation * means
+        return self._rating(replies, means)
 
     def doubts(self, replies: Description, groups: np.ndarray) -> np.ndarray:
         """The standard deviation of each reply's difference from the mean of its group."""
@@ -91,6 +90,15 @@ class Judge:
             prior = sums @ (sums @ kernel(weights, scaled, scaled)).T
             total += share**2 * (prior - to_anchors @ fitted.explained @ to_anchors.T)
         return total
+
+    def _rating(self, replies: Description, means: np.ndarray) -> np.ndarray:
+        """A reply far outside all that was rated is held to be no better than the average.
+
+        The kernels see it as the nearest rated one. But what raters like in measure, such as
+        taking up the user's words, they may hate in excess, and training would seek that out.
+        """
+        credit = np.exp(-((self.scaling.excess(replies) / self.reach) ** 2) / 2)
+        return self.scale.mean + self.scale.deviation * np.minimum(means, credit * means)
 
     def _chunks(self, replies: Description) -> Iterator[tuple[slice, Description]]:
         for first in range(0, replies.size, CHUNK):

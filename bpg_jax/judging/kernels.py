@@ -49,6 +49,12 @@ class Scaling(NamedTuple):
             )
         return Description(parts)
 
+    def excess(self, raw: Description) -> np.ndarray:
+        """How far each reply's measurements lie outside the rated range, in standard deviations."""
+        values, factors = raw.parts["measurements"], self.factors["measurements"]
+        past = (values - values.clip(self.lowest, self.highest)) * factors
+        return np.linalg.norm(past[:, :-1], axis=1) * np.sqrt(np.count_nonzero(factors))
+
 
 def each_kernel(names: Iterable[str], one: Description, other: Description) -> Iterator[Any]:
     """Each named kernel [n, m] between scaled descriptions."""

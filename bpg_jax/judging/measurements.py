@@ -19,7 +19,8 @@ MEASUREMENTS = (
     *("length", "finished", "sentences", "marks", "repeated tokens", "repeated pairs"),
     *("total log-prob", "mean log-prob", "opening log-prob", "least log-prob"),
     *("covers the turn", "drawn from the turn", "covers the prompt", "drawn from the prompt"),
-    *("copied pairs", "said before", "log prompt length"),
+    "said before",
+    "log prompt length",  # The last, and the only one that is not about the reply.
 )
 
 
@@ -40,7 +41,6 @@ def measure(examples: Examples, logprobs: Sequence[np.ndarray], rarity: np.ndarr
         text = record.reply.text
         said, turn, asked = slots(text), slots(record.last_turn), joined(record.prompt)
         earlier = joined(message for message in record.prompt if message.role == "assistant")
-        copied = np.isin(pairs_of(said)[1:], pairs_of(asked)).sum() / max(len(said) - 1, 1)
         sentences, marks = (len(pattern.findall(text)) for pattern in (_SENTENCE_END, _MARK))
         found.append(
             (
@@ -48,7 +48,7 @@ def measure(examples: Examples, logprobs: Sequence[np.ndarray], rarity: np.ndarr
                 *(repeated(ids), repeated(pairs_of(ids))),
                 *(scores.sum(), scores.mean(), scores[:_OPENING].mean(), scores.min()),
                 *(share(turn, said), share(said, turn), share(asked, said), share(said, asked)),
-                *(copied, share(said, earlier), np.log(len(prompt))),
+                *(share(said, earlier), np.log(len(prompt))),
             )
         )
     return np.array(found, np.float32)
@@ -66,7 +66,11 @@ def steps(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
 
 def word_slots(text: str) -> np.ndarray:
     """A number for each word, in order."""
-    return np.array([zlib.crc32(word.encode()) % WORD_SLOTS for word in words(text)], np.int64)
+    return slots_of(words(text))
+
+
+def slots_of(said: Iterable[str]) -> np.ndarray:
+    return np.array([zlib.crc32(word.encode()) % WORD_SLOTS for word in said], np.int64)
 
 
 def word_rarity(records: Iterable[Record]) -> np.ndarray:

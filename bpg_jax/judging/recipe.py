@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 # These measurements have a curve of their own, since raters may have a limit in mind.
 _CURVES = (
-    *("length", "sentences", "repeated pairs", "mean log-prob", "copied pairs"),
+    *("length", "sentences", "repeated pairs", "mean log-prob"),
     *("covers the turn", "drawn from the turn", "covers the prompt", "drawn from the prompt"),
 )
 # How much of the worth each kernel is expected to explain, before any rating is seen.
@@ -21,6 +21,8 @@ _KERNELS = {
     "radial reply_states": 2.2,
     "prompt_state * reply_states": 1,  # With the next: what suits one case may not suit another.
     "turn * words": 1.5,
+    "rubric words": 0.7,  # A few words among thousands, so a few ratings can show what each does.
+    "turn * rubric words": 3,
     "prompt": 0.5,  # These two keep an easy prompt from passing for a good reply.
     "prompt_state": 0.3,
     **{f"steps of {name}": 0.25 for name in _CURVES},
@@ -40,5 +42,7 @@ class JudgeRecipe:
     tuning_replies: int = 4000  # unless they read more replies than this,
     tuning_steps: int = 14  # in this many steps.
     jitter: float = 1e-4  # Keeps the anchors' kernel invertible where two of them are alike.
+    reach: float = 1.5  # Standard deviations past the rated measurements, over which credit fades.
+    range_replies: int = 100  # Few replies show little of the range: this many double the reach.
     folds: int = 5
     evidence: float = 2.0  # Standard errors of held-out skill, below which it is not trusted.

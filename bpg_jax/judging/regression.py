@@ -103,8 +103,9 @@ def _tuned(
     kernels[-1] = leniencies @ leniencies.T
     free = np.c_[shares.sum(axis=1), shares @ hints[members], observed.levels(rows)]
     count, expected = len(observed.is_contrast), np.array(list(recipe.kernels.values()))
+    total = expected @ kernels[:-1].any(axis=(1, 2))  # With no rubric, its kernels are empty.
     prior = core.Variances(
-        np.append(recipe.signal * expected / expected.sum(), recipe.leniency),
+        np.append(recipe.signal * expected / (total or 1), recipe.leniency),
         np.full(2 * count, (1 - recipe.signal) / 2),
         np.ones(count),
     )

@@ -125,3 +125,23 @@ def test_raters_who_never_vary_show_no_pattern_even_if_each_has_a_bot():
         weigh_raters=False,
     )
     assert (judge.summary.trusted, judge.summary.z) == (False, 0)
+
+
+@pytest.mark.parametrize("told", ["new", ""])
+def test_ratings_under_an_old_rubric_count_as_far_as_they_foretell_the_new(told):
+    known, is_new = Replies(300, 0), np.arange(300) >= 250
+    new = ratings(known.worth + known.noise(), is_new, rubric="new")
+    alike, opposed = (
+        known.judge(ratings(x + known.noise(0.5), ~is_new, rubric="old"), new, rubric=told)
+        for x in (known.worth, -known.worth)
+    )
+    assert NEW.error_of(alike) < 0.75 * NEW.error_of(known.judge(new))
+    assert effect(opposed, 0) > 0.5
+
+
+def test_the_rubric_that_is_named_counts_unless_its_ratings_tell_nothing():
+    known = Replies(200, 0)
+    first, second = ratings(known.worth, EVEN, rubric="a"), ratings(known.has(5), ~EVEN, rubric="b")
+    assert effect(known.judge(first, second, rubric="a"), 0) == pytest.approx(1, abs=0.15)
+    assert effect(known.judge(first, second), 0) == pytest.approx(0, abs=0.15)
+    assert effect(known.judge(first, ratings(np.zeros(200), ~EVEN, rubric="b")), 0) > 0.3

@@ -44,6 +44,15 @@ def test_one_reply_just_past_the_rest_does_not_decide_the_worth_of_that_length()
     assert judge.worth(new.seen_by(judge)).mean() < 0.3
 
 
+def test_a_reply_far_outside_the_rated_range_gets_no_credit_and_keeps_its_blame(judge):
+    looping = Replies(200, 1)
+    looping.ids = [np.tile(ids, 12) for ids in looping.ids]
+    worth = judge.worth(looping.seen_by(judge)) - judge.scale.mean
+    assert worth.max() < 1e-3
+    assert worth[looping.worth < 0].mean() < -0.5
+    assert judge.worth(NEW.seen_by(judge))[NEW.worth > 0].mean() > 0.7
+
+
 def test_noise_is_seldom_trusted():
     known = Replies(80, 0)
     summaries = [known.judge(ratings(known.noise())).summary for _ in range(20)]
@@ -69,23 +78,20 @@ def test_doubts_are_about_differences_within_a_group(judge):
 
 
 def test_the_picks_are_those_of_conditioning_afresh_on_each_candidate(judge):
-    from scipy.stats import norm
-
     replies, groups = NEW.seen_by(judge).take(np.arange(12)), np.arange(12) // 3
-    doubt, contrasts = (
-        judge.covariance(replies, np.eye(12)),
-        np.eye(12) - (groups[:, None] == groups) / 3,
-    )
-    leads = contrasts @ judge.worth(replies) / judge.doubts(replies, groups)
-    interest, picks = np.maximum(norm.cdf(leads), 0.1), []
+    doubt, picks = judge.covariance(replies, np.eye(12)), []
+    contrasts = np.eye(12) - (groups[:, None] == groups) / 3
 
     def left(rows):
         seen = doubt[np.ix_(rows, rows)] + judge.noise * np.eye(len(rows))
         after = doubt - doubt[:, rows] @ np.linalg.solve(seen, doubt[rows])
-        return interest @ (contrasts @ after @ contrasts.T).diagonal()
+        return (contrasts @ after @ contrasts.T).diagonal()
+
+    def lesson(row):
+        return (left(picks) - left([*picks, row]))[groups != groups[row]].sum()
 
     for _ in range(5):
-        picks.append(min(set(range(12)) - set(picks), key=lambda row: left([*picks, row])))
+        picks.append(max(set(range(12)) - set(picks), key=lesson))
     assert most_worth_rating(judge, replies, groups, 5) == picks
     assert sorted(most_worth_rating(judge, replies, np.arange(12), 99)) == list(range(12))
 
