@@ -60,6 +60,7 @@ class Proposer:
         return fit_judge(
             rated,
             read(self._reader, rated),
+            rubric=self.taught.rubric,
             centre_raters=recipe.centre_raters,
             weigh_raters=recipe.weigh_raters,
             seed=recipe.seed,

@@ -87,6 +87,7 @@ def learn(
                 logged,
                 read(reader, logged),
                 criteria=material.criteria,
+                rubric=material.rubric,
                 centre_raters=recipe.centre_raters,
                 weigh_raters=recipe.weigh_raters,
                 seed=recipe.seed,
