@@ -8,8 +8,11 @@ their limit, so every step does the same work.
 
 import dataclasses
 import functools
+import gc
 import json
+import sys
 import time
+import traceback
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -25,6 +28,7 @@ from bpg_jax.data.records import Record
 from bpg_jax.inference import sampling
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Model
+from bpg_jax.models.transformer import attention
 from bpg_jax.runtime import memory
 from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.plan import Hardware
@@ -72,13 +76,29 @@ class Stopwatch(Budget):
         return step == _STEPS
 
 
-def timed_batches(real: Any, *arguments: Any, **keywords: Any) -> Iterator[Any]:
-    began = time.perf_counter()
-    batches = list(real(*arguments, **keywords))
-    seconds, replies = time.perf_counter() - began, [x for each in batches for x in each.values()]
-    tokens = sum(len(reply.token_ids) for reply in replies)
-    say(sampled=len(replies), tokens=tokens, seconds=seconds, tokens_a_second=tokens / seconds)
-    yield from batches
+def _timed(sample_batches: Any) -> Any:
+    def timed(*arguments: Any, **keywords: Any) -> Iterator[Any]:
+        began = time.perf_counter()
+        batches = list(sample_batches(*arguments, **keywords))
+        seconds = time.perf_counter() - began
+        lengths = [len(reply.token_ids) for batch in batches for reply in batch.values()]
+        say(sampled=len(lengths), seconds=seconds, tokens_a_second=sum(lengths) / seconds)
+        yield from batches
+
+    return timed
+
+
+def _told(can_fuse: Any) -> Any:
+    @functools.cache
+    def told(*shapes: Any) -> bool:
+        say(attention=shapes[0], is_cudnn=(is_fused := can_fuse(*shapes)))
+        return is_fused
+
+    return told
+
+
+def _never(*_: Any) -> bool:
+    return False
 
 
 def even_share(record: Record) -> float:
@@ -92,7 +112,7 @@ def trained(model: Model, material: Material, recipe: Recipe, budget: Budget) ->
     return state
 
 
-def run(size: str, prompt: int, reply: int) -> None:
+def run(size: str, prompt: int, reply: int, *, fuse: bool = True) -> None:
     hardware, seeds = Hardware.present(), iter(range(10**6))
     say(device=hardware.name, limit_gb=hardware.bytes / 1e9, jax=jax.__version__)
     model, plan = shapes.planned_model(size, lambda like: _maker(like)(next(seeds)))
@@ -106,12 +126,14 @@ def run(size: str, prompt: int, reply: int) -> None:
     say(plan=plan._asdict(), prompt=len(ids[0]), reply=reply, announced_gb=announced)
 
     material = Material(prompts=asked, function=even_share)
-    timed = functools.partial(timed_batches, sampling.sample_batches)
-    with mock.patch.object(sampling, "sample_batches", timed):
+    with (
+        mock.patch.object(sampling, "sample_batches", _timed(sampling.sample_batches)),
+        mock.patch.object(attention, "_can_fuse", _told(attention._can_fuse) if fuse else _never),
+    ):
         state = trained(model, material, recipe, Stopwatch())
-    ratios = [row["ratio_mean"] for row in state.history]
-    say(peak_gb=peak_gb(), announced_gb=announced, first_ratio_mean=ratios[0])
-    assert 0.9 < ratios[0] < 1.1, "The sampler and the update disagree on the log-probs."
+    gap = state.history[0]["distance"] / reply  # No weight has moved yet.
+    say(peak_gb=peak_gb(), announced_gb=announced, sampler_less_scorer_nats_a_token=gap)
+    assert abs(gap) < 0.05, "The sampler and the scorer disagree on the log-probs."
     assert not _same(state.learner.trainable, Change(model).start), "No weight has moved."
 
     if model.base:  # A large model, whose process has the usual share of the device to itself.
@@ -138,8 +160,22 @@ def _run_out_of_memory(hardware: Hardware) -> None:
         assert memory.parts() > 1
 
 
+def main(_: list[str]) -> None:
+    """A failure on a GPU may be cuDNN's, so the figures are then sought without it."""
+    given = flags.FLAGS.size, flags.FLAGS.prompt, flags.FLAGS.reply
+    try:
+        return run(*given)
+    except Exception:
+        say(error=traceback.format_exc()[-3000:])
+    if jax.default_backend() == "gpu":
+        jax.clear_caches()
+        gc.collect()
+        run(*given, fuse=False)
+    sys.exit(1)
+
+
 if __name__ == "__main__":
     flags.DEFINE_enum("size", "135M", list(shapes.SIZES), "The random model's.")
     flags.DEFINE_integer("prompt", 192, "Tokens in each prompt.", lower_bound=3)
     flags.DEFINE_integer("reply", 128, "Tokens in each reply.", lower_bound=2)
-    app.run(lambda _: run(flags.FLAGS.size, flags.FLAGS.prompt, flags.FLAGS.reply))
+    app.run(main)
