@@ -10,12 +10,13 @@ from bpg_jax.data.grouping import prompt_key
 from bpg_jax.data.journal import Journal
 from bpg_jax.data.notes import counted
 from bpg_jax.data.reading import read_prompts
-from bpg_jax.data.records import REPLY_FIELDS
+from bpg_jax.data.records import REPLY_FIELDS, Record
 from bpg_jax.data.writing import Written, records_file, shaped_like_prompt, write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import Reply, sample_batches
+from bpg_jax.jobs.best_of import best_rows, chooser
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import prompt_ids
 from bpg_jax.models.folder import load_model, with_system
@@ -46,6 +47,8 @@ def sample(
     decoding: Decoding = Decoding(),
     *,
     num_samples: int = 1,
+    best_of: int = 1,
+    judge: PathLike | None = None,
     seed: int = 0,
     columns: Columns = Columns(),
     overwrite: bool = False,
@@ -55,6 +58,7 @@ def sample(
 
     The input's fields pass through, except those about an earlier reply, such as its rating. A
     prompt that the model was trained on gets `trained_on`, and `compare` leaves it out.
+    With a `judge`, each record is the best of `best_of` draws, and has no log-probs.
     Calling again after an interruption resumes.
     """
     decoding, columns, loading = overridden(flags, decoding, columns, Loading())
@@ -67,6 +71,7 @@ def sample(
             f"{_MOST_SAMPLES:,}."
         )
     target = records_file(out, data, columns, overwrite=overwrite)
+    choosing = chooser(judge, best_of, decoding)
     asked, bot = read_prompts(data, columns), load_model(model, **loading.keywords)
     bot = with_system(bot, columns.system)
     if bot.tokenizer.system and any(not x.prompt or x.prompt[0].role != "system" for x in asked):
@@ -75,8 +80,9 @@ def sample(
             "compare another model, give it the same --system."
         )
     seen = trained_on(asked, model)
-    records = [record for record in asked for _ in range(num_samples)]
-    prompts = [ids for ids in prompt_ids(bot, asked) for _ in range(num_samples)]
+    draws = num_samples * best_of
+    records = [record for record in asked for _ in range(draws)]
+    prompts = [ids for ids in prompt_ids(bot, asked) for _ in range(draws)]
     causes = (bot.name, bot.policy, decoding, seed, *(ids.tobytes() for ids in prompts))
     journal = Journal(target, causes)
     for batch in sample_batches(bot, prompts, decoding, seed=seed, done=journal.done):
@@ -88,15 +94,18 @@ def sample(
             **{name: value for name, value in record.fields.items() if name not in REPLY_FIELDS},
             "completion": shaped_like_prompt(bot.tokenizer.message(reply.token_ids), record),
             **logged_fields(bot, decoding, reply),
-            **({"trained_on": True} if seen[index // num_samples] else {}),
+            **({"trained_on": True} if seen[index // draws] else {}),
             "sample_id": _draw_id(origin, seed, index, prompt_key(record.prompt)),
         }
         for index, (record, reply) in enumerate(zip(records, replies, strict=True))
     ]
+    if choosing:
+        drawn = [_answered(bot, *pair) for pair in zip(records, replies, strict=True)]
+        rows = [_picked(rows[row], best_of) for row in best_rows(choosing, drawn, best_of)]
     with journal.closing():
         write_records(target, rows)
-    unfinished = sum(not reply.finished for reply in replies)
-    return Sampled(target and str(out), len(replies), unfinished, records=rows)
+    unfinished = sum(row["finish_reason"] == "length" for row in rows)
+    return Sampled(target and str(out), len(rows), unfinished, records=rows)
 
 
 def logged_fields(bot: Model, decoding: Decoding, reply: Reply) -> dict[str, Any]:
@@ -104,6 +113,23 @@ def logged_fields(bot: Model, decoding: Decoding, reply: Reply) -> dict[str, Any
     return (
         drawn | {"finish_reason": "stop" if reply.finished else "length"} | _origin(bot, decoding)
     )
+
+
+def _answered(bot: Model, asked: Record, reply: Reply) -> Record:
+    message = bot.tokenizer.message(reply.token_ids)
+    return Record(
+        prompt=asked.prompt,
+        completion=message.content,
+        reply_extras=message.extras,
+        finished=reply.finished,
+        place=asked.place,
+    )
+
+
+def _picked(row: dict[str, Any], best_of: int) -> dict[str, Any]:
+    """The chance of being drawn is not the chance of being picked, so no estimate may use it."""
+    kept = {name: value for name, value in row.items() if name != "logprobs"}
+    return kept | {"reshaped_by": "best_of", "sample_id": _draw_id(row["sample_id"], best_of)}
 
 
 def _origin(bot: Model, decoding: Decoding) -> dict[str, Any]:

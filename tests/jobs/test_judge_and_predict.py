@@ -50,6 +50,36 @@ def test_predictions_keep_the_records_and_the_ratings_scale(judged, conversation
     assert 0 < errors.min() <= errors.mean() < 5
 
 
+def test_best_of_keeps_the_judge_s_favourites_with_no_logprobs(judged, tiny_model, tmp_path, bpg):
+    write_records(asked := tmp_path / "p.jsonl", [{"prompt": "table 1 wants soup"}] * 40)
+    every = bpg_jax.sample(tiny_model, asked, num_samples=6).records
+    flags = [f"--model={tiny_model}", f"--data={asked}", f"--out={tmp_path}/b.jsonl"]
+    bpg("sample", *flags, "--num_samples=2", "--best_of=3", f"--judge={judged.out}")
+    kept = lines(tmp_path / "b.jsonl")
+    drawn, picked = (
+        np.array([row["predicted_rating"] for row in bpg_jax.predict(judged.out, rows).records])
+        for rows in (every, kept)
+    )
+    np.testing.assert_allclose(picked, drawn.reshape(-1, 3).max(axis=1), rtol=1e-3)
+    assert np.mean([served(row) for row in kept]) > np.mean([served(row) for row in every]) + 0.2
+    assert all(row["reshaped_by"] == "best_of" and "logprobs" not in row for row in kept)
+    assert not {row["sample_id"] for row in kept} & {row["sample_id"] for row in every}
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"best_of": 2}, "needs a --judge"),
+        ({"judge": "j"}, "nothing to choose"),
+        ({"best_of": 0}, "out of range"),
+        ({"best_of": 2, "judge": "j", "temperature": 0}, "every draw is the same"),
+    ],
+)
+def test_a_best_of_that_would_choose_nothing_is_refused(given, message):
+    with pytest.raises(bpg_jax.UserError, match=message):
+        bpg_jax.sample("bot", [{"prompt": "Hi"}], **given)
+
+
 def test_a_strange_reply_gets_more_doubt(judged, tmp_path):
     texts = ["no soup today", "tart tart your wants table no no pie is", ""]
     write_records(
