@@ -14,7 +14,13 @@ from bpg_jax.options import Options
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_PATH_FLAGS = ("_file", "rubric", "teacher", "examples")  # How the names of such flags end.
+_PATH_FLAGS = (
+    "_file",
+    "rubric",
+    "teacher",
+    "examples",
+    "encoder",
+)  # How the names of such flags end.
 
 
 def guarded(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

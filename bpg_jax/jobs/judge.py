@@ -21,6 +21,7 @@ from bpg_jax.judging.folder import StoredJudge, new_judge_folder, save_judge
 from bpg_jax.judging.options import JudgeOptions
 from bpg_jax.judging.scorecard import WordModel
 from bpg_jax.judging.summary import JudgeSummary
+from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.options import overridden
 
@@ -55,6 +56,7 @@ def judge(
     options, columns = overridden(flags, options, columns)
     folder = new_judge_folder(out, overwrite=overwrite)
     records, criteria = read_feedback(data, columns), weights_in(columns)
+    encoder = load_encoder(options.encoder)
     reader = with_system(load_model(model, replies=records, **options.keywords), columns.system)
     rated = usable_examples(reader, records)
     rated = weighed(rated) if options.weigh_raters else rated
@@ -64,6 +66,7 @@ def judge(
         rated,
         read(reader, rated),
         criteria=criteria,
+        encoder=encoder,
         centre_raters=options.centre_raters,
         weigh_raters=options.weigh_raters,
         seed=options.seed,

@@ -20,6 +20,7 @@ from bpg_jax.judging.measurements import (
     word_slots,
 )
 from bpg_jax.judging.rubrics import named_stems, stem_slots
+from bpg_jax.models.encoder import Encoder
 
 _COLUMNS = 2**20  # What a bag holds is hashed into this many.
 _STEPS, _SAMPLE = 12, 4096  # In each measurement's curve, and the replies that place them.
@@ -69,14 +70,17 @@ class Describer:
     rarity: np.ndarray  # Of each word slot.
     quantiles: np.ndarray  # [MEASUREMENTS, _STEPS + 1]
     named: np.ndarray  # From `named_stems`.
+    encoder: Encoder | None = None
 
     @classmethod
-    def of(cls, rated: Examples, readings: Readings, rubric: str = "") -> "Describer":
+    def of(
+        cls, rated: Examples, readings: Readings, rubric: str = "", encoder: Encoder | None = None
+    ) -> "Describer":
         rarity, rows = word_rarity(rated.records), range(0, len(rated), 1 + len(rated) // _SAMPLE)
         measurements = measure(rated.take(rows), readings.take(rows).logprobs, rarity)
         shares = np.linspace(_TAIL, 1 - _TAIL, _STEPS + 1)
         quantiles = np.quantile(measurements, shares, axis=0).T
-        return cls(rarity, quantiles, named_stems(rated.records, rubric))
+        return cls(rarity, quantiles, named_stems(rated.records, rubric), encoder)
 
     def __call__(self, examples: Examples, readings: Readings) -> Description:
         measurements = measure(examples, readings.logprobs, self.rarity)
@@ -104,8 +108,17 @@ class Describer:
                 "prompt_state": states[:, 0],
                 "reply_states": states[:, 1:3].reshape(len(states), -1),
                 "reply_peaks": states[:, 3],
+                **self._meanings(examples),
             }
         )
+
+    def _meanings(self, examples: Examples) -> dict[str, np.ndarray]:
+        if not self.encoder:
+            return {}
+        turns = self.encoder([record.last_turn for record in examples.records])
+        replies = self.encoder([record.reply.text for record in examples.records])
+        likeness = (turns * replies).sum(axis=1, keepdims=True)
+        return {"turn_meaning": turns, "reply_meaning": replies, "likeness": likeness}
 
     def _rubric_words(self, examples: Examples) -> sparse.csr_array:
         stems = (stem_slots(record.reply.text) for record in examples.records)

@@ -1,5 +1,6 @@
 """From rated replies to a judge."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,10 +19,11 @@ from bpg_jax.judging.description import Describer
 from bpg_jax.judging.judge import Judge
 from bpg_jax.judging.kernels import Scaling
 from bpg_jax.judging.observations import Observations, observations_of
-from bpg_jax.judging.recipe import JudgeRecipe
+from bpg_jax.judging.recipe import ENCODER_KERNELS, JudgeRecipe
 from bpg_jax.judging.regression import Function, Replies, regress
 from bpg_jax.judging.rubrics import under_present_rubric
 from bpg_jax.judging.summary import Tested, summarise
+from bpg_jax.models.encoder import Encoder
 
 # In as many conversations. Fewer could not show even a strong pattern to be more than chance.
 FEWEST_RATINGS = 15
@@ -46,6 +48,7 @@ def fit_judge(
     *,
     criteria: Mapping[str, float] | None = None,
     rubric: str = "",
+    encoder: Encoder | None = None,
     centre_raters: bool = True,
     weigh_raters: bool = True,
     seed: int = 0,
@@ -55,10 +58,12 @@ def fit_judge(
 
     `rubric` is what raters are told now.
     """
+    if encoder:
+        recipe = dataclasses.replace(recipe, kernels={**recipe.kernels, **ENCODER_KERNELS})
     records, chance = rated.records, np.random.default_rng(seed)
     table, conversations = table_of(records), conversation_ids(records)
     reliability = rater_weights(records, table) if weigh_raters else np.ones(len(table))
-    describer = Describer.of(rated, readings, rubric)
+    describer = Describer.of(rated, readings, rubric, encoder)
     described = describer(rated, readings)
     sample = described.take(np.sort(chance.permutation(len(rated))[: recipe.anchors]))
     scaling, places = Scaling.of(sample), chance.permutation(conversations.max() + 1)[conversations]

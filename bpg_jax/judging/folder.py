@@ -19,6 +19,7 @@ from bpg_jax.judging.observations import RatingScale
 from bpg_jax.judging.regression import Function
 from bpg_jax.judging.scorecard import WordModel
 from bpg_jax.judging.summary import JudgeSummary
+from bpg_jax.models.encoder import Encoder
 from bpg_jax.models.folder import load_model, save_model
 from bpg_jax.models.options import Loading
 from bpg_jax.models.policy import Model
@@ -53,7 +54,9 @@ def save_judge(folder: files.Path, stored: StoredJudge, parent: files.PathLike) 
     """`parent` is where its model came from."""
     judge, model, rival, seen = stored
     parts = {
-        "describer": vars(judge.describer),
+        "describer": {
+            k: x for k, x in dataclasses.asdict(judge.describer).items() if x is not None
+        },
         "scaling": judge.scaling._asdict(),
         "anchors": judge.anchors.as_arrays(),
         "fitted": {f"{n}": x.fitted._asdict() for n, (_, x) in enumerate(judge.functions)},
@@ -118,8 +121,9 @@ def load_judge(path: files.PathLike, loading: Loading | None = None) -> StoredJu
 
 
 def _judge_of(stored: dict[str, Any], text: dict[str, Any], parts: dict[str, Any]) -> Judge:
+    encoder = parts["describer"].pop("encoder", None)
     return Judge(
-        describer=Describer(**parts["describer"]),
+        describer=Describer(**parts["describer"], encoder=encoder and Encoder(**encoder)),
         scaling=Scaling(**parts["scaling"]),
         anchors=Description.from_arrays(parts["anchors"]),
         functions=[

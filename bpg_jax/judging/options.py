@@ -12,4 +12,8 @@ class JudgeOptions(Loading):
     weigh_raters: bool = option(
         True, "Give no weight to a rater who is reversed, constant or random."
     )
+    encoder: str | None = option(
+        None,
+        "A sentence encoder through which the judge reads too: a folder, or a Hugging Face name.",
+    )
     seed: int = option(0, "Chooses the held-out conversations.", at_least=0, at_most=2**31 - 1)

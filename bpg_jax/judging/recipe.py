@@ -27,6 +27,8 @@ _KERNELS = {
     "prompt_state": 0.3,
     **{f"steps of {name}": 0.25 for name in _CURVES},
 }
+# These join them where a sentence encoder reads the replies too.
+ENCODER_KERNELS = {"likeness": 1.5, "radial reply_meaning": 1, "turn_meaning * reply_meaning": 1.5}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
