@@ -28,6 +28,7 @@ from bpg_jax.jobs.waves.raters import Program
 from bpg_jax.jobs.waves.setting import Setting, load_bot
 from bpg_jax.judging.criteria import weights_in
 from bpg_jax.judging.fitting import FEWEST_RATINGS
+from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.options import overridden
 from bpg_jax.rating.blind import Scale, Terms, read_rubric
@@ -94,6 +95,7 @@ def improve(
     training = dataclasses.replace(training, **prompting)  # They hold for every wave.
     if taught.examples:
         material.example_replies(bot, taught.examples)  # To refuse them before anyone rates.
+    load_encoder(training.encoder)  # Likewise.
     asked = material.practice_prompts(bot, prompts, columns, training.seed)
     wanted = options.test_ratings // (1 if page.side_by_side else 2)
     rest, test = set_aside(asked, taught.feedback + taught.examples, model, wanted, training.seed)

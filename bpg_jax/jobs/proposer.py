@@ -26,6 +26,7 @@ from bpg_jax.judging.choosing import most_worth_rating
 from bpg_jax.judging.description import Description
 from bpg_jax.judging.fitting import fit_judge, refuse_too_few
 from bpg_jax.judging.judge import Judge
+from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.policy import Model
 from bpg_jax.terminal import log
 from bpg_jax.training.change import Change
@@ -61,6 +62,7 @@ class Proposer:
             rated,
             read(self._reader, rated),
             rubric=self.taught.rubric,
+            encoder=load_encoder(recipe.encoder),
             centre_raters=recipe.centre_raters,
             weigh_raters=recipe.weigh_raters,
             seed=recipe.seed,

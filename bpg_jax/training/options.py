@@ -88,6 +88,10 @@ class TrainOptions(_Shared):
     weigh_raters: bool | None = option(
         None, "Give no weight to a rater who is reversed, constant or random."
     )
+    encoder: str | None = option(
+        None,
+        "A sentence encoder through which the judge reads too: a folder, or a Hugging Face name.",
+    )
 
     method: str = option(
         "bpg", "The usual method, or a simpler one to compare it with.", choices=METHODS

@@ -19,6 +19,7 @@ from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.judge import Judge
+from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.budget import Budget
 from bpg_jax.runtime.run_folder import RunFolder
@@ -82,12 +83,13 @@ def learn(
         if material.function:
             reward = FunctionReward(material.function)
         else:
-            reader = change.first_model
+            reader, encoder = change.first_model, load_encoder(recipe.encoder)
             judge = fit_judge(
                 logged,
                 read(reader, logged),
                 criteria=material.criteria,
                 rubric=material.rubric,
+                encoder=encoder,
                 centre_raters=recipe.centre_raters,
                 weigh_raters=recipe.weigh_raters,
                 seed=recipe.seed,

@@ -103,6 +103,8 @@ class Recipe(TrainOptions):
             raise UserError(
                 f"--critic=group compares fresh replies, and there are none with {LOG_ALONE}."
             )
+        elif options.encoder:
+            raise UserError(f"--encoder is for the judge, and there is none with {LOG_ALONE}.")
         if recipe.critic == "group":
             idle |= dict.fromkeys(("lam", "trace"), "with --critic=group")
         if options.method in _BY_REWARD_ALONE:
