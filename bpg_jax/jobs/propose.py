@@ -68,7 +68,7 @@ def propose(
     sees a pattern they are taken at random. Each record has `chosen_by` and `written_by`.
     """
     options, columns, loading = overridden(flags, ProposeOptions(), columns, Loading())
-    recipe = Recipe.of(TrainOptions(seed=options.seed, **loading.keywords))
+    recipe = Recipe.of(TrainOptions(seed=options.seed, encoder=options.encoder, **loading.keywords))
     target = records_file(out, prompts, columns, overwrite=overwrite)
     taught = adding(
         Taught.read(model),

@@ -153,6 +153,8 @@ def train(
 
 
 def _refuse_idle(recipe: Recipe, author: PathLike | None, only_in_practice: dict[str, Any]) -> None:
+    if recipe.encoder and only_in_practice["reward"]:
+        raise UserError("--encoder is for the judge, whose place `reward` takes. Leave one out.")
     if author and not recipe.on_log:
         log.info("The judge needs no log-probs, so --behaviour_model only checks those in the log.")
     for name, value in only_in_practice.items() if recipe.on_log else ():
