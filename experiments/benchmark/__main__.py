@@ -1,41 +1,88 @@
-"""Races a BPG epoch, pretraining and sampling against the same model in PyTorch.
+"""Races a step's sampling, a whole step of RL and the LSTM against their rivals, side by side.
 
-    python -m experiments.benchmark --json
+    python -m experiments.benchmark
 
-Both sides get the same weights and batches, in float32, on every core or on one GPU. They must
-first agree on losses and gradients. Timings are interleaved, and each figure is a median.
+A rival that is not installed is skipped by name. docs/performance.md has the method.
 """
 
+import contextlib
 import json
 import os
+import pathlib
+import platform
+import re
+import sys
+import tempfile
 
 import jax
-import torch
 from absl import app, flags
 
 from bpg_jax.cli.process import reuse_freed_memory
-from experiments.benchmark import torch_peer
-from experiments.benchmark.race import BATCH, run
+from bpg_jax.runtime import plan
+from experiments.benchmark import random_folder
+from experiments.benchmark.race import Result, job_for, race_lstm, race_transformer
+
+
+def machine() -> str:
+    listing = pathlib.Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    return f"{plan.Hardware.present().name} ({named[1] if named else platform.machine()})"
 
 
 def main(_: list[str]) -> None:
     reuse_freed_memory()  # PyTorch allocates through the same malloc, and gains as we do.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave it some of a GPU.
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
-    if jax.device_count() > 1 or (jax.default_backend() == "cpu") != (torch_peer.DEVICE == "cpu"):
-        raise SystemExit("Give JAX and PyTorch the same single device, with CUDA_VISIBLE_DEVICES.")
-    given = flags.FLAGS
-    result = run(
-        given.hidden_size, given.embed_size, given.vocab_size, given.replies, given.repeats
-    )
-    print(json.dumps(result, indent=None if given.json else 2))
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    given, results, about = flags.FLAGS, list[Result](), {"machine": machine()}
+    if jax.device_count() > 1:
+        raise SystemExit("The rivals use one device. Choose it with CUDA_VISIBLE_DEVICES.")
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        if {"sample", "step"} & set(given.jobs):
+            model = _model(given.model, pathlib.Path(folder))
+            job = job_for(model, given.dtype, given.shortest, given.longest)
+            about |= {"model": given.model, "precision": job.plan.dtype}
+            about["replies"] = f"{len(job.lengths)} of {job.shortest} to {job.longest} tokens"
+            for result in race_transformer(job, given.jobs, given.repeats, given.gguf):
+                results.append(result)
+                print(result.row)  # In case a later race fails.
+        if "lstm" in given.jobs:
+            results += race_lstm(given.lstm_width)
+    for name in ("jax", "torch", "transformers", "trl"):
+        about |= {name: sys.modules[name].__version__} if name in sys.modules else {}
+    if given.json:
+        print(json.dumps(about | {"results": [result._asdict() for result in results]}))
+        return
+    print("; ".join(f"{name}: {value}" for name, value in about.items()), end="\n\n")
+    print("| job | bpg_jax | rival | its time | times as fast |", "|---|---|---|---|---|", sep="\n")
+    print(*(result.row for result in results), sep="\n")
+    for name, seconds in {x.job: x.first_run for x in results if x.first_run}.items():
+        print(f"\nWith compiling, the first run of {name} took {seconds:.3g} s.", end="")
+    print()
+
+
+def _model(name: str, folder: pathlib.Path) -> str:
+    if name != "random" and not name.endswith(".json"):
+        return name
+    is_own = name != "random"
+    config = json.loads(pathlib.Path(name).read_text()) if is_own else random_folder.SMOLLM2_135M
+    random_folder.write(folder, config)
+    return str(folder)
 
 
 if __name__ == "__main__":
-    flags.DEFINE_integer("hidden_size", 512, "The width of each LSTM layer.")
-    flags.DEFINE_integer("embed_size", 256, "The width of the embeddings.")
-    flags.DEFINE_integer("vocab_size", 8000, "The size of the vocabulary.")
-    flags.DEFINE_integer("replies", 640, "Replies in an epoch.", lower_bound=2 * BATCH)
-    flags.DEFINE_integer("repeats", 5, "Timings of each kind.", lower_bound=1)
-    flags.DEFINE_bool("json", False, "Print the result on one line.")
+    JOBS = ["sample", "step", "lstm"]
+    flags.DEFINE_string(
+        "model",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "A hub name or folder. For random weights: `random`, or a Llama's config.json.",
+    )
+    flags.DEFINE_list("jobs", JOBS, "The races to run.")
+    flags.register_validator("jobs", lambda x: set(x) <= set(JOBS), f"Choose among {JOBS}.")
+    flags.DEFINE_enum("dtype", None, ["float32", "bfloat16"], "By default, what `train` would use.")
+    flags.DEFINE_string("gguf", None, "The same model at the same precision, for llama.cpp.")
+    flags.DEFINE_integer("shortest", 10, "Tokens in the shortest reply.", lower_bound=1)
+    flags.DEFINE_integer("longest", 60, "Tokens in the longest.", lower_bound=1)
+    flags.DEFINE_integer("repeats", 3, "Timings of sampling and of a step.", lower_bound=1)
+    flags.DEFINE_integer("lstm_width", 256, "Of the LSTM's layers and embeddings.", lower_bound=1)
+    flags.DEFINE_bool("json", False, "Print every timing, as JSON.")
     app.run(main)
