@@ -209,8 +209,8 @@ class TransformerPolicy:
     ) -> tuple[DecodeState, Array, Taps]:
         """Small programs serve every layer, so a new width or length compiles at once."""
         (lasts, rests, openings), caches = state.prompts, list(state.replies)
-        step, positions = _positions(lasts, state.seating.prompts, step, lanes)
         ids = previous_ids[lanes.rows] if lanes else previous_ids
+        positions, step, lanes = _positions(lasts, state.seating.prompts, step, lanes)
         x = _embed(self.architecture.embedding_scale, params["embed_tokens"], ids)
         stream = [x]
         for i, kind in enumerate(self.kinds):
@@ -244,11 +244,9 @@ def _embed(scale: float, table: Params, ids: Array) -> Array:
 
 
 @jax.jit
-def _positions(
-    lasts: Array, owners: Array, step: Array, lanes: Lanes | None
-) -> tuple[Array, Array]:
-    """The step too, so that it is sent to the device once and not for every layer."""
-    return step, lasts[owners[lanes.rows] if lanes else owners] + step
+def _positions(lasts: Array, owners: Array, step: Array, lanes: Lanes | None) -> tuple[Any, ...]:
+    """The step and the lanes too, so that they go to the device once and not for every layer."""
+    return lasts[owners[lanes.rows] if lanes else owners] + step, step, lanes
 
 
 def _structure(params: Params) -> tuple[Any, ...]:
