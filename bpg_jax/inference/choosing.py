@@ -1,7 +1,7 @@
 """From hidden states to tokens, in a few passes over the vocabulary."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,52 +29,74 @@ class Dice(NamedTuple):
     top_p: float
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def choose(
-    rule: Rule, output: OutputLayer, hidden: Array, dice: Dice, lanes: np.ndarray | None = None
-) -> tuple[Array, Array]:
-    """Each row's next token, and its log-prob under the distribution that it is drawn from.
+class Odds(NamedTuple):
+    """Next-token distributions, in N blocks. They may be JAX's arrays or NumPy's."""
 
-    `lanes` gives each row's place in `hidden`, where rows share.
-    """
-    logits = dense(hidden, output.kernel, rule.dtype) + output.bias
-    if rule.greedy:
-        chosen = _by_row(logits.argmax(axis=1), lanes), jnp.zeros(len(dice.uniforms))
-    else:
-        logits /= dice.temperature
-        chosen = draw(nucleus(logits, dice.top_p) if rule.nucleus else logits, dice.uniforms, lanes)
+    logits: Any  # [W, N, _BLOCK]
+    peaks: Any  # [W, 1]
+    masses: Any  # [W, N]: of each block, where the likeliest token has 1
+
+    @classmethod
+    def of(cls, logits: Array) -> "Odds":
+        padded = jnp.pad(logits, [(0, 0), (0, -logits.shape[1] % _BLOCK)], constant_values=-jnp.inf)
+        blocks = padded.reshape(len(logits), -1, _BLOCK)
+        peaks = blocks.max(axis=2).max(axis=1, keepdims=True)
+        return cls(blocks, peaks, jnp.exp(blocks - peaks[:, None]).sum(axis=2))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def choose(rule: Rule, output: OutputLayer, hidden: Array, dice: Dice) -> tuple[Array, Array]:
+    """Each row's next token, and its log-prob under the distribution that it is drawn from."""
+    found = _weigh(rule, output, hidden, dice.temperature, dice.top_p)
+    chosen = (found, jnp.zeros(len(found))) if rule.greedy else draw(found, dice.uniforms)
     return devices.laid_out(chosen, by_rows=False)
 
 
-def draw(
-    logits: Array, uniforms: Array | np.ndarray, lanes: np.ndarray | None = None
-) -> tuple[Array, Array]:
+def choose_by_lanes(
+    rule: Rule, output: OutputLayer, hidden: Array, dice: Dice, lanes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same, where `lanes` gives each row's place in `hidden`.
+
+    The little that is done for each row is done in NumPy, which has nothing to compile.
+    """
+    found = jax.device_get(_weigh(rule, output, hidden, dice.temperature, dice.top_p))
+    return (
+        (found[lanes], np.zeros(len(lanes))) if rule.greedy else draw(found, dice.uniforms, lanes)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _weigh(rule: Rule, output: OutputLayer, hidden: Array, temperature: float, top_p: float) -> Any:
+    """The likeliest tokens if the rule is greedy, and otherwise the `Odds`."""
+    logits = dense(hidden, output.kernel, rule.dtype) + output.bias
+    if rule.greedy:
+        return logits.argmax(axis=1).astype(jnp.int32)
+    logits /= temperature
+    return Odds.of(nucleus(logits, top_p) if rule.nucleus else logits)
+
+
+def draw(odds: Odds, uniforms: Any, lanes: np.ndarray | slice = slice(None)) -> tuple[Any, Any]:
     """A token for each row, and its log-prob, by inverting the cumulative distribution.
 
     That takes one random number a row, where the Gumbel trick takes one a vocabulary entry. The
     search finds a block and then a token within it, which keeps the running sums short.
     """
-    padded = jnp.pad(logits, [(0, 0), (0, -logits.shape[1] % _BLOCK)], constant_values=-jnp.inf)
-    blocks, peaks = padded.reshape(len(logits), -1, _BLOCK), logits.max(axis=1, keepdims=True)
-    masses = _by_row(jnp.exp(blocks - peaks[:, None]).sum(axis=2), lanes)
+    xp, masses = odds.masses.__array_namespace__(), odds.masses[lanes]
     total = masses.sum(axis=1)
     block, remainder = _search(masses, uniforms * total)
-    within = blocks[_by_row(jnp.arange(len(logits)), lanes), block] - _by_row(peaks, lanes)
-    place = _search(jnp.exp(within), remainder)[0]
-    return block * _BLOCK + place, within[jnp.arange(len(place)), place] - jnp.log(total)
+    within = odds.logits[np.arange(len(odds.logits))[lanes], block] - odds.peaks[lanes]
+    place = _search(xp.exp(within), remainder)[0]
+    token = (block * _BLOCK + place).astype(np.int32)
+    return token, within[np.arange(len(place)), place] - xp.log(total)
 
 
-def _by_row(by_lane: Array, lanes: np.ndarray | None) -> Array:
-    return by_lane if lanes is None else by_lane[lanes]
-
-
-def _search(masses: Array, target: Array) -> tuple[Array, Array]:
+def _search(masses: Any, target: Any) -> tuple[Any, Any]:
     """The last entry with any mass that starts at or before `target`, and how far before."""
-    entries = jnp.arange(masses.shape[1])
-    # A product compiles in a tenth of the time that `cumsum` takes.
-    starts = jnp.matmul(masses, entries[:, None] < entries, precision="highest")
-    index = jnp.where((masses > 0) & (starts <= target[:, None]), entries, 0).max(axis=1)
-    return index, target - starts[jnp.arange(len(masses)), index]
+    xp = masses.__array_namespace__()
+    starts = xp.pad(masses[:, :-1], [(0, 0), (1, 0)]).cumsum(axis=1)
+    is_possible = (masses > 0) & (starts <= target[:, None])
+    index = xp.where(is_possible, xp.arange(masses.shape[1]), 0).max(axis=1)
+    return index, target - starts[np.arange(len(masses)), index]
 
 
 def nucleus(logits: Array, top_p: float) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from bpg_jax.data.batching import round_up
-from bpg_jax.inference.choosing import Dice, Rule, choose
+from bpg_jax.inference.choosing import Dice, Rule, choose, choose_by_lanes
 from bpg_jax.inference.options import Decoding
 from bpg_jax.models.policy import Lanes, Model, OutputLayer, Params, Policy
 from bpg_jax.runtime import devices
@@ -167,7 +167,8 @@ def _one(
     lanes: Lanes | None = None,
 ) -> tuple[Any, tuple[Any, ...]]:
     state, hidden, taps = program.policy.decode_step(weights[0], state, previous, step, lanes)
-    chosen = choose(program.rule, weights[1], hidden, dice, lanes.of_rows if lanes else None)
+    given = program.rule, weights[1], hidden, dice
+    chosen = choose_by_lanes(*given, lanes.of_rows) if lanes else choose(*given)
     return state, (*chosen, *(x if program.keep_taps else np.empty((len(x), 0)) for x in taps))
 
 

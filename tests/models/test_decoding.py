@@ -20,15 +20,18 @@ UNEVEN = [[1, 2, 3]] * 9 + [[9], [1, 2, 4], [2, 2, 3, 1]]
 
 @pytest.fixture(scope="module")
 def model():
-    tokenizer = types.SimpleNamespace(end_ids=(0,), decode=str)
+    tokenizer = types.SimpleNamespace(end_ids=(0,), decode=str, thinking=False)
     return Model(POLICY, random_params(POLICY), tokenizer, "random")
 
 
-def sample(model, prompts, pace, monkeypatch, rows=16):
+def sample(model, prompts, pace, monkeypatch, rows=16, temperature=2):
     monkeypatch.setattr(Pace, "of", lambda *_, **__: pace)
     monkeypatch.setattr(sampling, "rows_at_once", lambda *_: rows)
     monkeypatch.setattr(sampling, "_OPENING_UNIT", 2)
-    ids, decoding = [np.array(x, np.int32) for x in prompts], Decoding(max_tokens=21, temperature=2)
+    ids, decoding = (
+        [np.array(x, np.int32) for x in prompts],
+        Decoding(max_tokens=21, temperature=temperature),
+    )
     return sampling.sample_from_ids(model, ids, decoding, seed=1, keep_trunk=True)
 
 
@@ -64,6 +67,14 @@ def test_replies_depend_on_neither_the_pace_nor_the_batch_size(model, monkeypatc
     assert others == [first, first]
 
 
+def test_greedy_replies_are_the_same_by_lanes(model, monkeypatch):
+    by_lanes, by_rows = (
+        [reply.token_ids for reply in sample(model, EVEN, pace, monkeypatch, temperature=0)]
+        for pace in (SNUG, PLAIN)
+    )
+    assert by_lanes == by_rows
+
+
 def test_a_lane_serves_each_history_that_goes_on():
     histories, alive = np.array([7, 3, 7, 5, 9, 3]), np.array([1, 0, 1, 0, 1, 1], bool)
     lanes = lanes_of(histories, alive)
@@ -83,9 +94,8 @@ def test_draws_follow_the_distribution_exactly():
     logits = np.random.default_rng(0).normal(size=600).astype("float32") * 2
     logits[[0, 256, 599]] = -np.inf
     count, chances = 20_000, np.exp(logits) / np.exp(logits).sum()
-    tokens, logprobs = jax.jit(choosing.draw)(
-        logits[None], np.arange(count) / count, np.zeros(count, int)
-    )
+    odds = jax.device_get(jax.jit(choosing.Odds.of)(logits[None]))
+    tokens, logprobs = choosing.draw(odds, np.arange(count) / count, np.zeros(count, int))
     shares = np.bincount(tokens, minlength=600) / count
     np.testing.assert_allclose(shares, chances, atol=1.5 / count)
     np.testing.assert_allclose(np.exp(logprobs), chances[tokens], rtol=1e-5)
