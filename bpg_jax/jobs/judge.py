@@ -15,6 +15,7 @@ from bpg_jax.files import PathLike
 from bpg_jax.inference.readings import read
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import usable_examples, warn, weighed
+from bpg_jax.jobs.planning import usual_rank
 from bpg_jax.judging.criteria import weights_in
 from bpg_jax.judging.fitting import fit_judge, refuse_too_few
 from bpg_jax.judging.folder import StoredJudge, new_judge_folder, save_judge
@@ -57,7 +58,8 @@ def judge(
     folder = new_judge_folder(out, overwrite=overwrite)
     records, criteria = read_feedback(data, columns), weights_in(columns)
     encoder = load_encoder(options.encoder)
-    reader = with_system(load_model(model, replies=records, **options.keywords), columns.system)
+    reader = load_model(model, lora_rank=usual_rank(model), replies=records, **options.keywords)
+    reader = with_system(reader, columns.system)
     rated = usable_examples(reader, records)
     rated = weighed(rated) if options.weigh_raters else rated
     refuse_too_few(rated.records, criteria)

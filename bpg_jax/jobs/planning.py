@@ -12,6 +12,7 @@ from bpg_jax.models.transformer.loading import count_weights
 from bpg_jax.models.transformer.policy import TransformerPolicy
 from bpg_jax.runtime import devices
 from bpg_jax.runtime.plan import Hardware, choose
+from bpg_jax.training.options import TrainOptions
 from bpg_jax.training.recipe import Recipe
 
 _WHAT_IS_TRAINED = ("lora_rank", "trainable_layers")
@@ -46,6 +47,11 @@ def planned(
     chosen = choose(Hardware.present(), weights, layers, kept | given)._asdict()
     plan = {name: value for name, value in chosen.items() if name not in {*given, *unused}}
     return dataclasses.replace(recipe, **plan), plan
+
+
+def usual_rank(model: PathLike) -> int | None:
+    """Of the adapters that `train` would give it. With those, it is saved without its weights."""
+    return planned(model, Recipe.of(TrainOptions()), None)[0].lora_rank
 
 
 def in_words(model: Model, recipe: Recipe, minutes: float | None) -> str:

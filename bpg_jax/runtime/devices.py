@@ -71,10 +71,6 @@ class Spread:
         return self.array.shape
 
 
-def spread(array: Any) -> Any:
-    return Spread(shard(array)) if can_spread(array) else replicate(array)
-
-
 def can_spread(array: Any) -> bool:
     return array.ndim >= 2 and not array.shape[0] % count()
 

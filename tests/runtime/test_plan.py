@@ -13,6 +13,7 @@ from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated
 from bpg_jax.inference import footprint, sampling
 from bpg_jax.inference.scoring import encode_for
+from bpg_jax.judging.folder import load_judge
 from bpg_jax.models.folder import load_model
 from bpg_jax.runtime import memory, plan
 from bpg_jax.runtime.plan import Hardware, Plan, choose
@@ -89,6 +90,16 @@ def test_the_plan_is_said_and_a_resumed_run_keeps_it(base, tmp_path, monkeypatch
     bpg_jax.train(base, ROWS, tmp_path / "moved", **given)  # Here the model counts as small.
     assert "Resuming" in caplog.text
     np.testing.assert_equal(weights(tmp_path / "moved"), weights(tmp_path / "whole"))
+
+
+def test_a_large_model_is_held_once_and_its_judge_stores_no_copy(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "_LARGE", 0)
+    bpg_jax.judge(base, ROWS, tmp_path / "judge")
+    stored, plain = load_judge(tmp_path / "judge").model, load_model(base)
+    assert stored.base.fingerprint == plain.name
+    one, other = (x.params["embed_tokens"]["weight"] for x in (stored, plain))
+    assert one.unsafe_buffer_pointer() == other.unsafe_buffer_pointer()
+    assert bpg_jax.predict(tmp_path / "judge", ROWS[:2]).records
 
 
 def test_an_update_in_parts_is_the_same_update(tiny_model, rated_log, monkeypatch):

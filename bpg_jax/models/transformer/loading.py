@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ from bpg_jax.terminal import log
 
 SETTINGS = ("max_prompt_tokens", "max_reply_tokens", "trainable_layers", "lora_rank")  # Stored.
 _MOST_PROMPT, _MOST_REPLY = 8192, 2048  # Tokens, unless a flag asks for more.
+_OPEN = weakref.WeakValueDictionary[Any, jax.Array]()
 
 
 def open_transformer(
@@ -59,8 +61,8 @@ def open_transformer(
     for key, array in origin.arrays(sizes):
         digest.add(array)
         was_rounded |= array.dtype != shapes[key].dtype == jnp.bfloat16
-        place = devices.spread if shard and roles[key] == "frozen" else devices.replicate
-        flat[key] = jax.block_until_ready(place(array.astype(shapes[key].dtype, copy=False)))
+        is_spread = shard and roles[key] == "frozen" and devices.can_spread(array)
+        flat[key] = _placed(array, str(digest), shapes[key].dtype, is_spread)
     if expected and expected.fingerprint != str(digest):
         raise source.lost_base(expected, "now has other weights")
     if not digest.is_finite:
@@ -78,6 +80,14 @@ def open_transformer(
         base = Base(origin.location.name, origin.location.revision, str(digest))
     name = fingerprint(own, base) if own else str(digest)
     return Model(policy, params, tokenizer, name, base, exact if was_rounded else None)
+
+
+def _placed(array: np.ndarray, digest: str, dtype: Any, is_spread: bool) -> Any:
+    """Open models share the arrays that they have in common, as two with one base do."""
+    if (placed := _OPEN.get(key := (digest, array.shape, dtype, is_spread))) is None:
+        place = devices.shard if is_spread else devices.replicate
+        placed = _OPEN[key] = jax.block_until_ready(place(array.astype(dtype, copy=False)))
+    return devices.Spread(placed) if is_spread else placed
 
 
 def policy_for(
