@@ -1,4 +1,8 @@
-"""The raters' page in headless Chromium. Its clock moves only when a test says so."""
+"""The raters' page in headless Chromium. Its clock moves only when a test says so.
+
+With BPG_TEST_FIREFOX set to the path of an ordinary Firefox, the tests run in that instead.
+Firefox 153 ESR needs Playwright 1.61: 1.66 sends it a command that it does not know.
+"""
 
 import os
 import shutil
@@ -15,8 +19,10 @@ expect = playwright.expect
 CHROMIUM = (
     shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 )
+FIREFOX = os.environ.get("BPG_TEST_FIREFOX")
 pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("BPG_TEST_BROWSER"), reason="Chromium is not on the PATH"
+    not (CHROMIUM or FIREFOX or os.environ.get("BPG_TEST_BROWSER")),
+    reason="Chromium is not on the PATH",
 )
 DESK = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
@@ -27,7 +33,10 @@ CODE = "\n    if x:\n\t    return '<b>é👍'  \n\n"
 def browser():
     expect.set_options(timeout=30_000)
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM)
+        if FIREFOX:
+            yield driver.firefox.launch(channel="moz-firefox", executable_path=FIREFOX)
+        else:
+            yield driver.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture
@@ -38,7 +47,7 @@ def visit(browser):
     def open_page(link, device=DESK):
         contexts.append(browser.new_context(**device, ignore_https_errors=True))
         page, home = contexts[-1].new_page(), "/".join(link.split("/")[:3]) + "/"
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda x: x.url.startswith(home) or faults.append(x.url))
         page.clock.install(time=0)
         page.clock.pause_at(1000)
@@ -68,7 +77,15 @@ def press(page, keys, count):
 
 
 def tap(page, value):
-    page.tap(f"button[value='{value}']", force=True)
+    press = page.click if FIREFOX else page.tap  # Playwright sends no touches to Firefox.
+    press(f"button[value='{value}']", force=True)
+
+
+def paste(page, text):
+    """In Firefox, `fill` presses a key for each character."""
+    page.focus("textarea")
+    page.eval_on_selector("textarea", "(box, text) => { box.value = text; }", text)
+    page.dispatch_event("textarea", "input")
 
 
 def until(page, selector, text):
@@ -142,7 +159,7 @@ def test_only_a_deliberate_tap_on_replies_that_were_seen_counts(hosting, visit):
 def test_typed_work_arrives_exactly(hosting, visit):
     server, text = hosting(), CODE + "x" * 20_000
     page = visit(server.links["ana"])
-    page.fill("textarea", text)
+    paste(page, text)
     page.reload()
     press(page, "s", 1)
     assert [row.get("correction") for row in server.rows()] == [text]
@@ -156,7 +173,7 @@ def test_typed_work_arrives_exactly(hosting, visit):
     server.start()
     until(page, "#count", "1 of")
     assert (server.given(), page.input_value("textarea")) == ([(2, text)], "For the second.")
-    page.fill("textarea", "x" * 100_001)
+    paste(page, "x" * 100_001)
     page.keyboard.press("Escape")
     press(page, "2", 1)
     expect(page.locator("#problem")).to_contain_text("100,000 characters")
@@ -228,8 +245,9 @@ def test_replies_look_as_they_would_to_the_bot_s_users(hosting, visit):
     )
     page = visit(hosting([{"prompt": prompt, "completion": text}]).links["ana"])
     shown = page.inner_text("main")
-    wanted = ("They want the place.", "look_up", "order: A-17", "In Leeds.", "\u202aq", "<script>")
+    wanted = ("They want the place.", "look_up", "order: A-17", "In Leeds.", "<script>")
     assert [word for word in wanted if word not in shown] == []
+    assert "\u202aq" in page.text_content("main")
     assert (page.inner_text(".reply strong"), page.inner_text(".reply td")) == ("Here", "1")
     assert page.locator(".reply :is(a, img, script)").count() == 0
     expect(page.locator(".reply p:has(code)")).to_have_css("direction", "rtl")

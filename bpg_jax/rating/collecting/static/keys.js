@@ -45,7 +45,7 @@ function act() {
 
 function inBox(event) {
   if (event.key === "Escape") document.querySelector("main").focus({ preventScroll: true });
-  const hasKeyboard = matchMedia("(hover: hover)").matches; // A phone has no Shift+Enter.
+  const hasKeyboard = !matchMedia("(pointer: coarse)").matches; // A phone has no Shift+Enter.
   if (event.key === "Enter" && event.target.name === "message" && hasKeyboard && !event.shiftKey) {
     event.preventDefault();
     event.target.form.requestSubmit();
