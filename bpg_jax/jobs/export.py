@@ -14,6 +14,7 @@ from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.huggingface import saving
 from bpg_jax.models.huggingface.card import model_card
 from bpg_jax.models.huggingface.hub import ABOUT, CARD
+from bpg_jax.models.huggingface.ollama import MODELFILE, modelfile
 from bpg_jax.models.lineage import copy_papers, lineage_of
 from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.models.seen import seen_prompts, write_seen
@@ -97,6 +98,8 @@ def export(
         else:
             saving.save_pretrained(loaded, staging, dtype, source.spare_tensors())
         saving.save_decoding(loaded, staging, temperature=temperature, top_p=top_p)
+        if not adapter and (text := modelfile(loaded, temperature=temperature, top_p=top_p)):
+            files.write_text(staging / MODELFILE, text)
         write_seen(staging, seen_prompts(model))
         copy_papers(source, staging)
         files.write_json(staging / ABOUT, about | {"checksum": files.checksum(about)})

@@ -56,6 +56,7 @@ def test_an_export_is_the_same_model_in_plain_files(bpg, model, tmp_path):
     assert status == 0
     assert json.loads(out)["files"] == sorted(files)
     assert sorted(files) == [
+        "Modelfile",
         "README.md",
         "bpg_jax.json",
         "config.json",

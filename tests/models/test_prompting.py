@@ -1,7 +1,9 @@
 """Thinking, dates and other habits of real chat templates and tokenizers."""
 
+import ast
 import datetime
 import json
+import re
 
 import pytest
 
@@ -12,9 +14,10 @@ from bpg_jax.data.tokens import chat_template
 from bpg_jax.errors import UserError
 from bpg_jax.inference.behaviour import logged_sources
 from bpg_jax.inference.scoring import encode_for
-from bpg_jax.models.folder import load_model
+from bpg_jax.models.folder import load_model, with_system
+from bpg_jax.models.huggingface.ollama import modelfile
 from tests.data.data_files import assistant, user
-from tests.models.huggingface_folders import write_model, write_tokenizer
+from tests.models.huggingface_folders import dialogue, write_model, write_tokenizer
 
 # It behaves as Qwen3's does, and prints the date as SmolLM3's does.
 TEMPLATE = """{{ strftime_now('%d %B %Y') }}{% for m in messages %}
@@ -130,6 +133,21 @@ def test_an_export_keeps_its_mode_whatever_a_server_asks(base, tmp_path, thinkin
     for asked in ({}, {"enable_thinking": not thinking}):
         ids = theirs.apply_chat_template([user("Free?")], add_generation_prompt=True, **asked)
         assert ids["input_ids"] == encode_for(ours, read_replies([PLAIN])).prompts[0].tolist()
+
+
+def test_ollama_s_template_gives_the_same_prompts(base):
+    model = with_system(load_model(base), 'Say """ and {{ .System }} \\ é.')
+    text = modelfile(model, temperature=0.7, top_p=1.0)
+    assert "PARAMETER temperature 0.7\n" in text
+    pieces = re.findall(r'\{\{ ("[^"]*") \}\}', text.split('"""')[1])
+    _, _, opening, before_bot, after_bot, cue = map(ast.literal_eval, pieces)
+    [ids] = model.tokenizer.encode_prompts([dialogue("A", "B", "C")], 999)
+    assert f"{opening}A{before_bot}B{after_bot}C{cue}" == model.tokenizer.spell(ids)
+
+
+def test_no_modelfile_is_made_from_a_template_that_go_cannot_follow(tmp_path):
+    write_tokenizer(write_model(tmp_path), template=TEMPLATE.replace("m.role }}", "loop.index }}"))
+    assert modelfile(load_model(tmp_path), temperature=1.0, top_p=1.0) is None
 
 
 def test_gemma_s_image_token_needs_no_row(tmp_path):

@@ -1,6 +1,5 @@
 """A pretrained model's own tokenizer and chat template."""
 
-import bisect
 import copy
 import datetime
 import hashlib
@@ -14,9 +13,10 @@ import tokenizers
 
 from bpg_jax.data.records import Message, Prompt, Record
 from bpg_jax.data.tokens.chat_template import TEMPLATES, ChatTemplate
+from bpg_jax.data.tokens.fitting import fit, may_fit
 from bpg_jax.data.tokens.reasoning import END_THINK, THINK, parted
 from bpg_jax.data.tokens.reply_form import QUESTION, ReplyForm
-from bpg_jax.data.tokens.tokenizer import LONGEST_TOKEN, Fitted, Tokenizer, opened_with
+from bpg_jax.data.tokens.tokenizer import Fitted, Tokenizer, opened_with
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 
@@ -128,7 +128,7 @@ class ChatTokenizer(Tokenizer):
     def fit_prompts(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Fitted]:
         prompts = [opened_with(self.system, prompt) for prompt in prompts]
         short = [
-            p for p in dict.fromkeys(prompts) if _may_fit(p, max_tokens) and len(p) < _MANY_MESSAGES
+            p for p in dict.fromkeys(prompts) if may_fit(p, max_tokens) and len(p) < _MANY_MESSAGES
         ]
         whole = self._encode([self._render(prompt) for prompt in short])
         fitted = {p: Fitted(ids, False) for p, ids in zip(short, whole, strict=True)}
@@ -136,6 +136,11 @@ class ChatTokenizer(Tokenizer):
             if prompt not in fitted or len(fitted[prompt].ids) > max_tokens:
                 fitted[prompt] = self._fit(prompt, max_tokens)
         return [fitted[prompt] for prompt in prompts]
+
+    def prompt_text(self, prompt: Prompt) -> str:
+        """For a server that encodes it, and so adds any opening token itself."""
+        opening = "".join(self._backend.encode("").tokens)
+        return self._template.render(opened_with(self.system, prompt)).removeprefix(opening)
 
     def encode_replies(self, replies: Sequence[str | Record]) -> list[list[int]]:
         texts = [x if isinstance(x, str) else self._form.written(x) for x in replies]
@@ -239,45 +244,12 @@ class ChatTokenizer(Tokenizer):
         return [[self._true_ids.get(i, i) for i in encoding.ids] for encoding in encodings]
 
     def _fit(self, prompt: Prompt, max_tokens: int) -> Fitted:
-        """Drops the oldest exchanges and then, if need be, cuts the longest remaining messages."""
-        system = prompt[:1] if prompt and prompt[0].role == "system" else ()
-        turns = prompt[len(system) :]
-        # Many templates insist that a conversation opens with the user.
-        starts = [0] + [i for i, message in enumerate(turns) if i and message.role == "user"]
-
-        def encode(start: int, size: int | None = None) -> list[int] | None:
-            """None if it is too long."""
-            kept = [self._shortened(message, size) for message in (*system, *turns[start:])]
-            kept[:1] = [first._replace(tools=prompt[0].tools) for first in kept[:1]]
-            if not _may_fit(kept, max_tokens):
-                return None
-            ids = self._encode([self._render(tuple(kept))])[0]
-            return ids if len(ids) <= max_tokens else None
-
-        reach = 1
-        while reach < len(starts) and encode(starts[-reach]):
-            reach *= 2
-        starts = starts[-reach:]
-        found = bisect.bisect_left(starts, True, key=lambda start: bool(encode(start)))
-        if found < len(starts):
-            return Fitted(encode(starts[found]) or [], starts[found] > 0)
-        longest = max((len(message.content) for message in prompt), default=0)
-        sizes = range(min(longest, LONGEST_TOKEN * max_tokens), 0, -1)
-        found = bisect.bisect_left(sizes, True, key=lambda size: bool(encode(starts[-1], size)))
-        if found < len(sizes):
-            return Fitted(encode(starts[-1], sizes[found]) or [], True)
+        if fitted := fit(prompt, max_tokens, lambda kept: self._encode([self._render(kept)])[0]):
+            return fitted
         raise UserError(
             f"The chat template in {self._folder}, with any tools, alone takes more than the "
             f"{max_tokens} tokens that a prompt may have. Raise --max_prompt_tokens."
         )
-
-    def _shortened(self, message: Message, size: int | None) -> Message:
-        """It loses its middle, since a question may come before a pasted text or after it."""
-        text = message.content
-        if size is None or len(text) <= size:
-            return message
-        head = size // 2
-        return message._replace(content=text[:head] + text[len(text) - size + head :])
 
 
 def _without_paths(content: bytes) -> bytes:
@@ -285,7 +257,3 @@ def _without_paths(content: bytes) -> bytes:
     settings = json.loads(content)
     kept = {k: v for k, v in settings.items() if not k.endswith(("name_or_path", "_file"))}
     return content if kept == settings else json.dumps(kept, indent=2).encode()
-
-
-def _may_fit(prompt: Sequence[Message], max_tokens: int) -> bool:
-    return sum(len(message.content) for message in prompt) <= LONGEST_TOKEN * max_tokens

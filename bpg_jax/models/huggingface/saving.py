@@ -15,6 +15,7 @@ from bpg_jax.files import Path, as_path, read_json, write_json
 from bpg_jax.models.huggingface import weights
 from bpg_jax.models.huggingface.families.reading import read_naming
 from bpg_jax.models.huggingface.hub import ABOUT, CARD, PAPERS, SEEN
+from bpg_jax.models.huggingface.ollama import MODELFILE
 from bpg_jax.models.policy import Model
 from bpg_jax.models.prompting import chosen_mode
 from bpg_jax.models.transformer import adapters
@@ -22,6 +23,7 @@ from bpg_jax.models.transformer.blocks import ADAPTER_SCALE
 from bpg_jax.models.transformer.policy import TransformerPolicy
 
 ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_ABOUT_A_MODEL = (ABOUT, SEEN, CARD, MODELFILE, *PAPERS)
 _PARTS = ("text_config", "vision_config", "audio_config")
 
 
@@ -107,7 +109,7 @@ def _save_tokenizer(model: Model, folder: Path) -> None:
 
 def is_paper(name: str) -> bool:
     """Whether `export` may write a file of this name about the model."""
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in (ABOUT, SEEN, CARD, *PAPERS))
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _ABOUT_A_MODEL)
 
 
 def is_saved_file(name: str) -> bool:
