@@ -83,6 +83,6 @@ if __name__ == "__main__":
     flags.DEFINE_integer("shortest", 10, "Tokens in the shortest reply.", lower_bound=1)
     flags.DEFINE_integer("longest", 60, "Tokens in the longest.", lower_bound=1)
     flags.DEFINE_integer("repeats", 3, "Timings of sampling and of a step.", lower_bound=1)
-    flags.DEFINE_integer("lstm_width", 256, "Of the LSTM's layers and embeddings.", lower_bound=1)
+    flags.DEFINE_integer("lstm_width", 128, "Of the LSTM's layers and embeddings.", lower_bound=1)
     flags.DEFINE_bool("json", False, "Print every timing, as JSON.")
     app.run(main)

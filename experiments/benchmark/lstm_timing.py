@@ -21,8 +21,8 @@ if __name__ == "__main__":
     jobs = {
         "LSTM: a BPG epoch of 640 replies": training(model, examples, bpg=True).ours(),
         "LSTM: two updates of pretraining": training(model, examples, bpg=False).ours(),
-        "LSTM: sampling 640 replies": lambda: sample_from_ids(
-            model, examples.prompts, Decoding(), seed=0
+        "LSTM: sampling 256 replies": lambda: sample_from_ids(
+            model, examples.prompts[:256], Decoding(), seed=0
         ),
     }
     # The first run of each compiles.
