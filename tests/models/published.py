@@ -111,7 +111,7 @@ _NARROW |= {"bos_token_id": 0, "eos_token_id": 2, "pad_token_id": None}
 def narrowed(config, **changes):
     """Two narrow layers, one of each kind, and a window shorter than the texts.
 
-    The vocabulary, the heads' size, the rotary positions and the number of experts stay.
+    The vocabulary, the heads' size and the rotary positions stay.
     """
     if "text_config" in config:
         vision = _NARROW | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14}
@@ -121,6 +121,7 @@ def narrowed(config, **changes):
     if "num_attention_heads" in config:
         narrow |= {"num_attention_heads": 4, "num_key_value_heads": 2}
     narrow |= {x: 8 for x in ("moe_intermediate_size", "shared_intermediate_size") if x in config}
+    narrow |= {x: min(config[x], 12) for x in ("num_experts", "num_local_experts") if x in config}
     narrow |= {x: config[x][-2:] for x in ("layer_types", "no_rope_layers") if x in config}
     narrow |= {"sliding_window": 6} if config.get("sliding_window") else {}
     return narrow | ({"sliding_window_pattern": 2} if "gemma3" in config["model_type"] else {})

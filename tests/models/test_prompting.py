@@ -13,6 +13,7 @@ from bpg_jax.data.reading import read_replies
 from bpg_jax.data.tokens import chat_template
 from bpg_jax.errors import UserError
 from bpg_jax.inference.behaviour import logged_sources
+from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.huggingface.ollama import modelfile
@@ -73,8 +74,6 @@ def test_a_model_without_a_switch_refuses_what_it_cannot_do(tmp_path):
     ],
 )
 def test_samples_keep_reasoning_apart_and_read_back_as_drawn(base, drawn, message, monkeypatch):
-    from bpg_jax.inference.sampling import Reply
-
     model, finished = load_model(base, thinking=True), drawn.endswith("<|close|>")
     ids = model.tokenizer.encode_replies([drawn.removesuffix("<|close|>")])[0] + [2] * finished
     reply = Reply(model.tokenizer.decode(ids), ids, [-1.0] * len(ids), finished)
@@ -101,6 +100,18 @@ def test_a_server_s_log_probs_are_used_in_either_mode(base, thinking):
     examples = encode_for(model, records)
     assert (model.tokenizer.thinking, examples.replies[0].tolist()) == (thinking, [*ids, 2])
     assert logged_sources(examples, model) == ["logged"]
+
+
+def test_proposed_replies_keep_their_reasoning_apart(base, monkeypatch):
+    [ids] = load_model(base).tokenizer.encode_replies([WHOLE])
+
+    def sample_replies(model, prompts, *_, **__):
+        return [Reply("Yes.", [*ids, 2], [], True)] * len(prompts)
+
+    monkeypatch.setattr("bpg_jax.training.proposals.sample_replies", sample_replies)
+    asked = [{"prompt": f"Is table {n} free?"} for n in range(4)]
+    rows = bpg_jax.propose(base, asked, count=2, thinking=True).records
+    assert [row["completion"] for row in rows] == 2 * [APART["completion"]]
 
 
 def test_a_run_keeps_its_date_and_its_model_keeps_the_mode(base, tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from bpg_jax.models.huggingface.naming import Key, Naming
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SPARE = "spare.safetensors"  # In a model folder: what `read_spare` gave of its first model.
 _DTYPES = ("F32", "F16", "BF16")
-_SHARD_BYTES = 2**31
+_SHARD_BYTES = 2**29  # Writing one holds two more copies of it.
 _EMBEDDINGS, _OUTPUT = ("embed_tokens", "weight"), ("lm_head", "weight")
 
 
