@@ -91,7 +91,7 @@ def improve(
     minutes = training.minutes or (recipe.minutes and _LONGER * recipe.minutes)
     training = dataclasses.replace(training, **plan)  # So that every wave keeps to it.
     bot = load_bot(model, training, columns.system, replies=taught.feedback, begun=begun)
-    prompting = {"thinking": chosen_mode(bot.tokenizer), "date": bot.tokenizer.date}
+    prompting: dict[str, Any] = {"thinking": chosen_mode(bot.tokenizer), "date": bot.tokenizer.date}
     training = dataclasses.replace(training, **prompting)  # They hold for every wave.
     if taught.examples:
         material.example_replies(bot, taught.examples)  # To refuse them before anyone rates.

@@ -137,7 +137,7 @@ def save_model(
     if parent:
         description["lineage"] = lineage_of(source := Source.open(parent))
         copy_papers(source, folder)
-        if not (base or isinstance(policy, LstmPolicy)) and (spare := source.spare_tensors()):
+        if not base and (spare := source.spare_tensors()):
             write_tensors(spare, folder / SPARE, None)
     if isinstance(policy, LstmPolicy):
         description |= {"kind": "lstm", "config": dataclasses.asdict(policy)}

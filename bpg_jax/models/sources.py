@@ -81,6 +81,8 @@ class Source(NamedTuple):
 
     def spare_tensors(self) -> dict[str, np.ndarray]:
         """Those of a multimodal model's other parts, which only an export needs."""
+        if self.about.get("kind") == "lstm":
+            return {}
         if self.stored and "base" in self.stored:
             return self.base()[0].spare_tensors()
         return read_spare(self.location.with_weights(), is_model_folder=self.stored is not None)

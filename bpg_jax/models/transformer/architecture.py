@@ -15,7 +15,7 @@ class Layer(NamedTuple):
 class Experts(NamedTuple):
     """Feed-forward layers, of which a router picks a few for each token."""
 
-    count: int
+    total: int
     active: int
     renormalise: bool = True  # Whether the picked ones' shares are made to sum to 1.
 

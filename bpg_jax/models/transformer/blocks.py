@@ -117,9 +117,9 @@ class Mixture(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         # In float32, since a rounding that changes a token's experts changes its output a lot.
-        logits = Linear(self.mixture.count, False, "float32", name="router")(x)
+        logits = Linear(self.mixture.total, False, "float32", name="router")(x)
         chosen, shares = route(logits, self.mixture)
-        tiles = Tiles.of(chosen, self.mixture.count, self.kind.platform)
+        tiles = Tiles.of(chosen, self.mixture.total, self.kind.platform)
         return tiles.mixed(FeedForward(self.kind, name="experts")(x[tiles.tokens], tiles), shares)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 Config = dict[str, Any]
+Allowed = dict[str, list[Any] | None]  # The values that a setting may have. None: any.
 FULL, SLIDING = "full_attention", "sliding_attention"
 NO_BIAS = {"qkv_bias": False, "output_bias": False, "mlp_bias": False}
 
@@ -20,8 +21,7 @@ class Family:
     # Whether layer i has a window, where `layer_types` does not say. None: no layer may have one.
     slides: Callable[[Config, int], bool] | None = None
     rotates: Callable[[Config, int], bool] = lambda config, i: True
-    # The values that a setting may have. None: any.
-    allowed: Mapping[str, list[Any] | None] = dataclasses.field(default_factory=dict)
+    allowed: Allowed = dataclasses.field(default_factory=dict)
     # Parts of Llama's tensor names, and this family's for them. `*` is an expert's number.
     renames: Mapping[str, str] = dataclasses.field(default_factory=dict)
 

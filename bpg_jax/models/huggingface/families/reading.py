@@ -2,20 +2,19 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from bpg_jax.errors import UserError
 from bpg_jax.files import Path, read_json
 from bpg_jax.models.huggingface.families import FAMILIES, MULTIMODAL, rotary
-from bpg_jax.models.huggingface.families.family import FULL, SLIDING, Config, Family
+from bpg_jax.models.huggingface.families.family import FULL, SLIDING, Allowed, Config, Family
 from bpg_jax.models.huggingface.naming import Naming
 from bpg_jax.models.transformer.architecture import Architecture, BlockShape, Layer
 
 _MOST_LAYERS = 1024
 _DEFAULTS = {"max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4}
 # For any family that does not say otherwise. `auto_map` names code that may compute anything.
-_ALLOWED: dict[str, list[Any] | None] = {
+_ALLOWED: Allowed = {
     "rope_type": rotary.USUAL_TYPES,
     "partial_rotary_factor": [1],
     "hidden_act": ["silu"],
@@ -25,16 +24,16 @@ _ALLOWED: dict[str, list[Any] | None] = {
     "quantization_config": [],
     "auto_map": [],
 }
-_WITH_WINDOWS = {"layer_types": [FULL, SLIDING]}
-_WITHOUT_WINDOWS = {"layer_types": [FULL], "use_sliding_window": [False]}
+_WITH_WINDOWS: Allowed = {"layer_types": [FULL, SLIDING]}
+_WITHOUT_WINDOWS: Allowed = {"layer_types": [FULL], "use_sliding_window": [False]}
 
 
 def read_architecture(path: Path) -> Architecture:
     with _reading(path):
         config, family = _language_model(read_json(path), path)
-        allowed = _ALLOWED | (_WITH_WINDOWS if family.slides else _WITHOUT_WINDOWS)
+        allowed = _ALLOWED | (_WITH_WINDOWS if family.slides else _WITHOUT_WINDOWS) | family.allowed
         for kind in (FULL, SLIDING):
-            _allow(config | rotary.settings(config, kind), {**allowed, **family.allowed}, path)
+            _allow(config | rotary.settings(config, kind), allowed, path)
         return _architecture(config, family)
 
 
@@ -68,7 +67,7 @@ def _language_model(config: Config, path: Path) -> tuple[Config, Family]:
     return _DEFAULTS | family.defaults | config, family
 
 
-def _allow(settings: Config, allowed: Mapping[str, list[Any] | None], path: Path) -> None:
+def _allow(settings: Config, allowed: Allowed, path: Path) -> None:
     for name, values in allowed.items():
         given = settings.get(name)
         for value in given if isinstance(given, list) else [given]:
@@ -113,7 +112,7 @@ def _block(config: Config, family: Family) -> BlockShape:
     _require_positive(block)
     if block.heads % block.key_value_heads:
         raise ArithmeticError("num_key_value_heads does not divide num_attention_heads")
-    if block.experts and block.experts.active not in range(1, block.experts.count + 1):
+    if block.experts and block.experts.active not in range(1, block.experts.total + 1):
         raise ValueError(f"num_experts_per_tok is {block.experts.active!r}")
     return block
 
