@@ -6,11 +6,13 @@ import signal
 
 import jax
 import numpy as np
+import optax
 import pytest
+from jax.flatten_util import ravel_pytree
 
 import bpg_jax
 from bpg_jax.data.batching import Packer
-from bpg_jax.data.reading import read_rated
+from bpg_jax.data.reading import read_rated, read_replies
 from bpg_jax.inference import footprint, sampling
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.judging.folder import load_judge
@@ -102,30 +104,29 @@ def test_a_large_model_is_held_once_and_its_judge_stores_no_copy(base, tmp_path,
     assert bpg_jax.predict(tmp_path / "judge", ROWS[:2]).records
 
 
-def test_an_update_in_parts_is_the_same_update(tiny_model, rated_log, monkeypatch):
+def test_an_update_in_parts_is_the_same_update(tiny_model, conversations, monkeypatch):
     model, chance = load_model(tiny_model), np.random.default_rng(0)
-    examples = encode_for(model, read_rated(rated_log)[:40])
+    examples = encode_for(model, read_replies(conversations)[:40])
     entries = [
         Entry(prompt, reply, None, -chance.random(len(reply)), chance.normal())
         if row % 5
         else Entry(prompt, reply, imitation=1)
         for row, (prompt, reply) in enumerate(zip(examples.prompts, examples.replies, strict=True))
     ]
-    setup, room = (
-        critic_setup(model, entries, 0.5),
-        Packer(examples.prompts, examples.replies, 32).room,
-    )
+    setup = critic_setup(model, entries, 0.5)
+    room = Packer(examples.prompts, examples.replies, 32).room
     trainer = Trainer(Change(model), steps.Method("returns"), Settings(lam=0.5), critic=setup)
 
     def learned():
         update = Update([entries[:20], entries[20:]], room, Rates(1e-3), 1.0)
         learner = trainer.update(trainer.new_learner(), update)
-        return jax.tree.leaves((learner.optimiser, learner.critic, learner.totals))
+        moment = optax.tree.get(learner.optimiser, "mu")
+        return [ravel_pytree(part)[0] for part in (moment, *learner.critic, learner.totals)]
 
     whole = learned()
     monkeypatch.setattr(memory, "_parts", 4)
     for ours, theirs in zip(learned(), whole, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3 * np.abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4 * np.abs(theirs).max())
 
 
 def test_a_run_that_runs_out_of_memory_goes_on_in_smaller_batches(
