@@ -44,7 +44,8 @@ class ReplyForm:
         """The text that follows the cue, up to the end token."""
         reply, finished = record.reply, record.finished
         # One that was cut off may have stopped in mid-thought, so nothing is closed for it.
-        if not (reply.extras or (self._thinks and (finished or "think>" in reply.content))):
+        is_whole = finished and record.completion is not None
+        if not (reply.extras or (self._thinks and (is_whole or "think>" in reply.content))):
             return reply.content
         fields = json.loads(reply.extras or "{}")
         thought, answer = parted(reply.content) if self._thinks else ("", reply.content)
