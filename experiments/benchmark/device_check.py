@@ -21,6 +21,7 @@ from typing import Any
 from absl import app, flags
 
 from bpg_jax import files
+from bpg_jax.cli.process import keep_compiled_programs
 
 TESTS = (
     "tests/core",
@@ -101,6 +102,7 @@ def run(names: list[str], seconds: float, out: files.PathLike) -> bool:
 
 
 def main(_: list[str]) -> None:
+    keep_compiled_programs()  # As `bpg` does.
     given = flags.FLAGS
     has_passed = run(given.checks, given.seconds, given.out)
     print(f"{'Every check passed' if has_passed else 'Not every check passed'}. See {given.out}.")

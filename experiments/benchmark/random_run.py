@@ -103,7 +103,7 @@ def _never(*_: Any) -> bool:
 
 def even_share(record: Record) -> float:
     """The reward: the share of a reply's words that end in an even digit."""
-    return float(np.mean([word[-1] in "02468" for word in record.reply.text.split()] or [0]))
+    return float(np.mean([word[-1] in "02468" for word in record.reply.text.split()] or [False]))
 
 
 def trained(model: Model, material: Material, recipe: Recipe, budget: Budget) -> loop.State:
