@@ -44,7 +44,8 @@ def token_bytes(model: Model, *, learning: bool = False, train_all: bool = False
     if not learning:
         return 4 * in_a_block // 2
     layers = policy.layers if train_all else policy.trainable_layers
-    return 4 * (min(layers, UNROLLED) * in_a_block + layers * block.hidden_size)
+    kept = in_a_block // 3 if _is_cpu() and not train_all else block.hidden_size
+    return 4 * (min(layers, UNROLLED) * in_a_block + layers * kept)
 
 
 def tokens_at_once(model: Model, each: int, held: float = 0) -> float:

@@ -36,7 +36,7 @@ from bpg_jax.training.rewards import JudgeReward
 
 Row = dict[str, Any]
 
-_DRAWN, _TO_A_PROMPT = 3, 4  # With a judge: replies drawn for each one kept, and to a prompt.
+_DRAWN, _TO_A_PROMPT = 1.5, 3  # With a judge: replies drawn for each one kept, and to a prompt.
 _MOST_WEIGHED = 2000  # Choosing takes the square of this in memory.
 _AT_RANDOM = 0.25
 _TRIES = 4  # To make up for replies that repeat one another.
@@ -123,7 +123,7 @@ class Proposer:
         helpers = [] if judge and self.taught.origin else self._helpers
         turns = itertools.cycle(["bot", *(2 * helpers)[:2]])
         each = _TO_A_PROMPT if judge else 2
-        size = max(min(_DRAWN * count, _MOST_WEIGHED), count) if judge else count
+        size = max(min(int(_DRAWN * count), _MOST_WEIGHED), count) if judge else count
         slots = (record for record in itertools.cycle(prompts) for _ in range(each))
         found: dict[Prompt, list[tuple[Record, str]]] = {record.prompt: [] for record in prompts}
         for _ in range(_TRIES):

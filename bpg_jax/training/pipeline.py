@@ -103,7 +103,7 @@ def learn(
     if not state.best:
         return Outcome(change.base, judge, course, state, course.vetting.before)
     practised = course.practised(int(state.best["step"])) if isinstance(course, Practice) else ()
-    replies = course.vetting.replies(state.kept)
+    replies = course.vetting.recalled(state.kept)
     return Outcome(change.applied(state.kept), judge, course, state, replies, frozenset(practised))
 
 

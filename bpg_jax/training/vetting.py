@@ -8,6 +8,7 @@ from bpg_jax.inference.sampling import Reply, sample_from_ids
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.inference.wording import habits
 from bpg_jax.models.policy import Params
+from bpg_jax.models.sources import fingerprint
 from bpg_jax.training.change import Change
 
 MOST_PROMPTS = 64
@@ -28,12 +29,19 @@ class Vetting:
         self._change, self.max_tokens = change, max_tokens
         self.records = list({record.prompt: record for record in records}.values())[:MOST_PROMPTS]
         self.ids = encode_for(change.base, [Record(prompt=x.prompt) for x in self.records]).prompts
+        self._said: dict[str, list[Reply]] = {}
         self.before = self.replies(change.start)
 
     def replies(self, trainable: Params) -> list[Reply]:
         greedy = Decoding(temperature=0, max_tokens=self.max_tokens)
         model = self._change.applied(trainable, "candidate")
-        return sample_from_ids(model, self.ids, greedy, seed=0, keep_trunk=True)
+        replies = sample_from_ids(model, self.ids, greedy, seed=0, keep_trunk=True)
+        self._said[fingerprint(trainable)] = [reply._replace(trunk=None) for reply in replies]
+        return replies
+
+    def recalled(self, trainable: Params) -> list[Reply]:
+        """Of weights that have been checked, unless that was before the run was resumed."""
+        return self._said.get(fingerprint(trainable)) or self.replies(trainable)
 
     def alarms(self, replies: Sequence[Reply]) -> list[str]:
         """A sentence for each way in which these replies have broken down."""

@@ -1,5 +1,6 @@
 """Where a transformer's tokens lie: prompts joined to replies, and repeated openings kept once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from bpg_jax.core.ragged import Ragged, rearrange
 from bpg_jax.models.policy import Batch
 from bpg_jax.models.transformer.attention import Kernel, Softmax, attend
 
+KEEP_PRODUCTS = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
 _CHUNKS = 16
 _SMALLEST_CHUNK = 64  # Tokens. A smaller product spends its time reading the weights.
 _PADDED = 192  # Tokens in a row.
@@ -114,7 +116,8 @@ class Trie(NamedTuple):
     def map(self, function: Callable[..., Any], *arrays: Array) -> Any:
         """`function` of each chunk of `arrays`, or zeros for a chunk that holds no node."""
 
-        @jax.checkpoint  # Else a gradient would keep a copy of the weights for each chunk.
+        # Else a gradient would keep a copy of the weights for each chunk.
+        @functools.partial(jax.checkpoint, policy=KEEP_PRODUCTS)
         def one(chunk: tuple[Array, tuple[Array, ...]]) -> Any:
             start, parts = chunk
             shapes = jax.eval_shape(function, *parts)

@@ -12,7 +12,7 @@ from jax import Array
 
 from bpg_jax.models.policy import Params
 from bpg_jax.models.transformer.blocks import Kind
-from bpg_jax.models.transformer.layouts import Rows, Trie
+from bpg_jax.models.transformer.layouts import KEEP_PRODUCTS, Rows, Trie
 from bpg_jax.runtime import devices
 
 
@@ -44,14 +44,15 @@ def through(
     """`learning` names the arrays that get gradients: "lora_a", say, or "" for all.
 
     Those are stacked. The others are picked out a layer at a time, which needs no second copy of
-    the model. The backward pass keeps each block's input and recomputes the rest.
+    the model. The backward pass keeps each block's input and recomputes the rest. A CPU is shorter
+    of time than of memory, so with a trie it keeps the results of matrix products too.
     """
     flat, distinct = [traverse_util.flatten_dict(x) for x in layers], list(dict.fromkeys(kinds))
     learns = [path for path in flat[0] if path[-1].startswith(tuple(learning))]
     stacked = {path: jnp.stack([layer.pop(path) for layer in flat]) for path in learns}
     picks = [lambda layer=layer: layer for layer in flat]
 
-    @jax.checkpoint
+    @functools.partial(jax.checkpoint, policy=KEEP_PRODUCTS if isinstance(tokens, Trie) else None)
     def one(x: Array, number: Array, kind: Array, own: Params) -> tuple[Array, Array, Array]:
         params = traverse_util.unflatten_dict(own | jax.lax.switch(number, picks))
         return jax.lax.switch(
