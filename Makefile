@@ -7,7 +7,7 @@ INSTALLED := .venv/installed-$(EXTRAS)
 # Libraries are byte-compiled as they are first used, which is much quicker than all at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test test-oldest lint gpu-check
 
 install: $(INSTALLED)
 
@@ -21,6 +21,13 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests, or those in TESTS, against each requirement's lower bound. It needs uv.
+test-oldest:
+	uv venv --clear --python 3.11 .venv-oldest
+	uv pip install --python .venv-oldest --resolution lowest-direct --only-binary :all: -r requirements.txt
+	uv pip install --python .venv-oldest -r requirements.txt pandas pytest
+	.venv-oldest/bin/python -m pytest $(TESTS)
 
 # It installs nothing, since a GPU machine may have no network.
 gpu-check:

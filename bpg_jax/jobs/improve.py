@@ -73,6 +73,7 @@ def improve(
     options, training, page, scale, columns, run = overridden(flags, *groups)
     page, recipe = dataclasses.replace(page, seed=training.seed), Recipe.of(training)
     _refuse_idle(out, rater, page, columns, run)
+    material.require_ml_data(ml_data, Recipe.of(training))
     told = read_rubric(rubric) or (rater.rubric if isinstance(rater, ModelRater) else "")
     taught = adding(
         Taught.read(model),

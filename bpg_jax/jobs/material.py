@@ -43,6 +43,11 @@ def practice_prompts(model: Model, data: Data, columns: Columns, seed: int) -> l
     return chosen
 
 
+def require_ml_data(data: Data | None, recipe: Recipe) -> None:
+    if data is None and "ml_weight" in recipe.changes:
+        raise UserError("--ml_weight does nothing without --ml_data. Give both, or neither.")
+
+
 def unrated_replies(model: Model, data: Data, columns: Columns, rated: int, seed: int) -> Examples:
     records, most = read_beside(read_replies, data, columns), max(4 * rated, MOST_UNRATED)
     if len(records) > most:

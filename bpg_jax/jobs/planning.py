@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from bpg_jax.data.notes import counted
+from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
 from bpg_jax.models.huggingface.families.reading import read_architecture
 from bpg_jax.models.policy import Model
@@ -33,6 +34,8 @@ def planned(
     else:
         architecture = read_architecture(source.location.folder / "config.json")
         weights, layers = count_weights(architecture), len(architecture.layers)
+        if "bias_learning_rate" in recipe.changes and not recipe.on_log:
+            raise UserError("--bias_learning_rate does nothing in a transformer's RL. Leave it out.")
     if is_lstm or source.stored:  # A model folder says what is trained in it.
         unused |= {*_WHAT_IS_TRAINED}
     if recipe.on_log:

@@ -85,6 +85,7 @@ def train(
     recipe = Recipe.of(options)
     only_in_practice = {"prompts": prompts, "teacher": teacher or teacher_url, "reward": reward}
     _refuse_idle(recipe, behaviour_model, only_in_practice)
+    inputs.require_ml_data(ml_data, recipe)
     changes, earlier = recipe.changes, Taught.read(model)
     recipe, plan = planning.planned(model, recipe, begun := begun_run(out))
     budget = Budget(recipe.minutes)

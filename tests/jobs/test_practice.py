@@ -235,6 +235,7 @@ def test_hints_join_the_system_message_and_come_before_the_conversation():
         ({"teacher_url": "nonsense", "teacher_model": "x"}, "--teacher_url=nonsense"),
         ({"prompts": ASKED[:1]}, "at least 2 different prompts"),
         ({"prompts": ASKED, "rounds": 0}, "--prompts is for RL"),
+        ({"ml_weight": 1}, "without --ml_data"),
         ({"data": None}, "nothing to learn from"),
     ],
 )
