@@ -40,7 +40,7 @@ from bpg_jax.terminal import log
 from bpg_jax.training.options import TrainOptions
 from bpg_jax.training.recipe import Recipe
 
-_LONGER = 4 / 3  # Than one `train`, by default.
+_LONGER = 1.5  # Than one `train`, by default.
 _MOST_WATCHED = 32  # Prompts, and at most an eighth of them.
 
 

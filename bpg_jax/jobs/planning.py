@@ -35,7 +35,9 @@ def planned(
         architecture = read_architecture(source.location.folder / "config.json")
         weights, layers = count_weights(architecture), len(architecture.layers)
         if "bias_learning_rate" in recipe.changes and not recipe.on_log:
-            raise UserError("--bias_learning_rate does nothing in a transformer's RL. Leave it out.")
+            raise UserError(
+                "--bias_learning_rate does nothing in a transformer's RL. Leave it out."
+            )
     if is_lstm or source.stored:  # A model folder says what is trained in it.
         unused |= {*_WHAT_IS_TRAINED}
     if recipe.on_log:

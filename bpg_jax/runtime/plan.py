@@ -56,10 +56,13 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
     dtype = given.get("dtype", "bfloat16" if wants_half else "float32")
     frozen_bytes = weights * (2 if dtype == "bfloat16" else 4)
 
-    # A small model learns the same way on any hardware. A large one gets adapters: in every layer
-    # on an accelerator, and on a CPU at the top, so that the layers below read a reply only once.
-    may_adapt = is_large and not ("trainable_layers" in given or given.get("train_all"))
+    # From the same few replies, adapters in many layers learn more than whole layers at the top.
+    # Above the judge's states, the layers below read a reply once, for the judge and for training.
+    may_adapt = (is_large or weights > TINY) and not (
+        "trainable_layers" in given or given.get("train_all")
+    )
     rank = given.get("lora_rank", RANK if may_adapt else 0)
+    adapted = layers if is_large and not is_cpu else max(layers // 3, LAYERS)
 
     batch = BATCH if is_cpu else max(BATCH, _REPLIES_A_DEVICE * hardware.devices)
     # A small model leaves an accelerator idle, so more replies take it no longer to write.
@@ -68,7 +71,7 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
         dtype=dtype,
         shard_weights=hardware.devices > 1 and frozen_bytes > _MOST_OF_A_DEVICE * hardware.bytes,
         lora_rank=rank,
-        trainable_layers=layers if rank and is_large and not is_cpu else min(LAYERS, layers),
+        trainable_layers=min(adapted if rank else LAYERS, layers),
         step_prompts=round(PROMPTS * breadth),
         batch_size=batch,
         minutes=(60.0 if is_cpu else 20.0) if is_large else (12.0 if is_cpu else 10.0),
