@@ -100,13 +100,15 @@ def _steps(
     rule = Rule(policy.dtype, decoding.temperature == 0, decoding.top_p < 1)
     program, weights = Program(policy, rule, keep_taps), (params, policy.output_layer(params))
     seats = np.arange(pace.width(round_up(len(owners), bits=1), len(owners)))
-    rows, alive = seats % len(owners), seats < len(owners)
+    rows: np.ndarray = seats % len(owners)
+    alive: np.ndarray = seats < len(owners)
     histories, previous = owners[rows], cues[rows]  # Rows with one history have the same tokens.
     state, room = policy.select(state, np.where(alive, histories, -1)), 0
     for step in range(0, limit, pace.stride):
         if (width := pace.width(len(rows), alive.sum())) < len(rows):
             keep = np.argsort(~alive, kind="stable")[:width]
-            rows, alive, histories, previous = (x[keep] for x in (rows, alive, histories, previous))
+            rows, alive = rows[keep], alive[keep]
+            histories, previous = histories[keep], previous[keep]
             state = policy.select(state, np.where(alive, keep, -1))
         if step >= room:
             state = policy.with_room(state, room := pace.room(step, limit))
@@ -183,9 +185,12 @@ def several(
 ) -> tuple[Any, tuple[Array, ...]]:
     """All layers and several tokens in one program. A row that ends goes on, and is cut later."""
 
-    def one(carry: tuple[Any, ...], uniforms: Array) -> tuple[Any, tuple[Array, ...]]:
-        state, drawn = _one(program, weights, *carry, dice._replace(uniforms=uniforms))
-        return (state, drawn[0], carry[2] + 1), drawn
+    def one(carry: Any, uniforms: Any) -> tuple[Any, tuple[Array, ...]]:
+        state, previous, step = carry
+        state, drawn = _one(
+            program, weights, state, previous, step, dice._replace(uniforms=uniforms)
+        )
+        return (state, drawn[0], step + 1), drawn
 
-    (state, *_), drawn = jax.lax.scan(one, (state, previous, step), dice.uniforms)
-    return state, drawn
+    last, drawn = jax.lax.scan(one, (state, previous, step), dice.uniforms)
+    return last[0], drawn

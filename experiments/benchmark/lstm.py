@@ -27,6 +27,8 @@ from bpg_jax.training.trainer import Trainer
 RELEASE = "af45de7"
 _HERE = pathlib.Path(__file__).resolve().parent
 _BATCH = 64
+_BPG_RATES = Rates(1e-5, 1e-5, 1e-5, 0.01, 0.01, 0.01)
+_PRETRAINING_RATES = Rates(1e-5, 1e-5, 1e-5, max_norm=1.0)
 _SETTINGS = Settings(mean_reward=0.5, reward_deviation=0.4, mean_length=16.0, lam=0.9)
 
 
@@ -44,7 +46,7 @@ class Training:
             behaviour, reward = noise.astype(np.float32), chance.uniform(-1, 1)
             entries[row] = dataclasses.replace(entry, behaviour=behaviour, reward=reward)
         method = steps.Method("returns" if bpg else None, divide_by_length=True)
-        rates = Rates(*[1e-5] * 3, *[0.01] * 3) if bpg else Rates(*[1e-5] * 3, max_norm=1.0)
+        rates = _BPG_RATES if bpg else _PRETRAINING_RATES
         self._trainer = Trainer(Change(model, train_all=not bpg), method, _SETTINGS, penalised=bpg)
         self._updates = [
             Update([[entries[row] for row in rows]], tokens.room, rates, 1 / _BATCH)

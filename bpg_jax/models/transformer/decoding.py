@@ -4,7 +4,7 @@ Those are kept once: an opening that all prompts have, the rest of each prompt, 
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +92,12 @@ def _empty(like: Cache, rows: int, room: int) -> Cache:
 def _grown(cache: Cache, room: int) -> Cache:
     padding = [(0, 0), (0, 0), (0, room - cache[0].shape[2]), (0, 0)]
     return devices.laid_out(jax.tree.map(lambda x: jnp.pad(x, padding), cache), by_rows=True)
+
+
+@jax.jit
+def positions_at(lasts: Array, owners: Array, step: Array, lanes: Lanes | None) -> tuple[Any, ...]:
+    """The step and the lanes too, so that they go to the device once and not for every layer."""
+    return lasts[owners[lanes.rows] if lanes else owners] + step, step, lanes
 
 
 class Past(NamedTuple):

@@ -210,7 +210,7 @@ class TransformerPolicy:
         """Small programs serve every layer, so a new width or length compiles at once."""
         (lasts, rests, openings), caches = state.prompts, list(state.replies)
         ids = previous_ids[lanes.rows] if lanes else previous_ids
-        positions, step, lanes = _positions(lasts, state.seating.prompts, step, lanes)
+        positions, step, lanes = decoding.positions_at(lasts, state.seating.prompts, step, lanes)
         x = _embed(self.architecture.embedding_scale, params["embed_tokens"], ids)
         stream = [x]
         for i, kind in enumerate(self.kinds):
@@ -241,12 +241,6 @@ def _final(policy: TransformerPolicy, params: Params, x: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=0)
 def _embed(scale: float, table: Params, ids: Array) -> Array:
     return scale * jnp.take(devices.whole(table)["weight"], ids, 0, mode="clip").astype(jnp.float32)
-
-
-@jax.jit
-def _positions(lasts: Array, owners: Array, step: Array, lanes: Lanes | None) -> tuple[Any, ...]:
-    """The step and the lanes too, so that they go to the device once and not for every layer."""
-    return lasts[owners[lanes.rows] if lanes else owners] + step, step, lanes
 
 
 def _structure(params: Params) -> tuple[Any, ...]:
