@@ -73,7 +73,7 @@ def for_reading(model: Model, tokens: Packer) -> Packer:
 def row_bytes(model: Model, prompt: int, reply: int) -> int:
     """Of sampling one reply. A cache is copied as it grows, and as a batch narrows."""
     if _is_cpu():  # It reads prompts a chunk at a time.
-        return 2 * cache_bytes(model) * (prompt + reply)
+        return cache_bytes(model) * (prompt + 2 * reply)
     return (3 * cache_bytes(model) + token_bytes(model)) * prompt + 2 * cache_bytes(model) * reply
 
 

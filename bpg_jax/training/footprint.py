@@ -46,7 +46,7 @@ def announce(model: Model, examples: Examples, batch_size: int | None, *, train_
 
     batch = (batch_size or plan.BATCH) * usual(lengths).mean()
     learning = min(batch, learned_at_once(model, train_all=train_all)) * each
-    prompt, reply = usual(prompts).max(), 2 * usual(replies).max()  # Replies may grow.
+    prompt, reply = usual(prompts).max(), usual(replies).max()
     rows = footprint.rows_at_once(model, prompt, reply)
     sampling = rows * footprint.row_bytes(model, prompt, reply)
     parts["a batch"] = max(parts["a batch"], fixed + max(learning, sampling) / devices.count())

@@ -136,7 +136,7 @@ def run(size: str, prompt: int, reply: int, *, fuse: bool = True) -> None:
     assert abs(gap) < 0.05, "The sampler and the scorer disagree on the log-probs."
     assert not _same(state.learner.trainable, Change(model).start), "No weight has moved."
 
-    if model.base:  # A large model, whose process has the usual share of the device to itself.
+    if size == "8B":  # Its process has the usual share of the device to itself.
         _run_out_of_memory(hardware)
     else:
         again = trained(model, material, dataclasses.replace(recipe, rounds=_STEPS), Budget())
