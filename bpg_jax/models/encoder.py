@@ -41,7 +41,8 @@ class Encoder:
         """[texts, width]: the mean of each text's last states, at length 1."""
         distinct = list(dict.fromkeys(texts))
         ids = [x.ids for x in self._tokenizer.encode_batch(distinct)]
-        order, found = sorted(range(len(ids)), key=lambda row: len(ids[row])), {}
+        order = sorted(range(len(ids)), key=lambda row: len(ids[row]))
+        found: dict[str, np.ndarray] = {}
         for first in range(0, len(order), _BATCH):
             rows = order[first : first + _BATCH]
             span = max(_SHORTEST, 1 << (len(ids[rows[-1]]) - 1).bit_length())
@@ -115,11 +116,12 @@ def _meanings(weights: dict, ids: Array, heads: int, epsilon: float) -> Array:
         return centred / spread * pair["weight"] + pair["bias"]
 
     def block(x: Array, layer: dict) -> tuple[Array, None]:
-        split = (
-            dense(layer[y], x).reshape(*ids.shape, heads, -1) for y in ("query", "key", "value")
+        query, key, value = (
+            dense(layer[name], x).reshape(*ids.shape, heads, -1)
+            for name in ("query", "key", "value")
         )
-        mixed = jax.nn.dot_product_attention(*split, mask=used[:, None, None]).reshape(x.shape)
-        x = norm(layer["mixed_norm"], x + dense(layer["mixed"], mixed))
+        mixed = jax.nn.dot_product_attention(query, key, value, mask=used[:, None, None])
+        x = norm(layer["mixed_norm"], x + dense(layer["mixed"], mixed.reshape(x.shape)))
         wide = jax.nn.gelu(dense(layer["up"], x), approximate=False)
         return norm(layer["down_norm"], x + dense(layer["down"], wide)), None
 
