@@ -118,14 +118,17 @@ def main(_: Sequence[str]) -> None:
     known, test = set(names[200:][-given.conversations :]), set(names[_TUNED:][: given.unseen])
     parts = ([r for r in records if r.conversation in x] for x in (known, test))
     study = Study(model, load_encoder(given.encoder), *parts)
+    runs = []
+    for seed in range(given.seeds):
+        runs.append(study.run(seed))
+        print(json.dumps(runs[-1]), flush=True)
     results = {
         "votes": len(study.known),
         "unseen replies": len(study.test),
         "well rated": len(study.good) // _SWAPS,
-        "runs": [study.run(seed) for seed in range(given.seeds)],
+        "runs": runs,
     }
     files.write_json(pathlib.Path(given.out) / "results.json", results)
-    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":
