@@ -62,7 +62,9 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
         "trainable_layers" in given or given.get("train_all")
     )
     rank = given.get("lora_rank", RANK if may_adapt else 0)
-    adapted = layers if is_large and not is_cpu else max(layers // 3, LAYERS)
+    adapted = max(layers // 3, LAYERS)
+    if is_large:  # On a CPU, a third of a 1.7B model's layers would take a run past 7 GB.
+        adapted = LAYERS if is_cpu else layers
 
     batch = BATCH if is_cpu else max(BATCH, _REPLIES_A_DEVICE * hardware.devices)
     # A small model leaves an accelerator idle, so more replies take it no longer to write.

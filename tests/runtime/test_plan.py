@@ -51,8 +51,8 @@ def base(tmp_path_factory):
     ("hardware", "size", "given", "expected"),
     [
         (LAPTOP, SMALL, {}, ("float32", False, 16, 10)),
-        (LAPTOP, MIDDLE, {}, ("bfloat16", False, 16, 8)),
-        (LAPTOP._replace(bytes=2e9), (360e6, 32), {}, ("bfloat16", False, 16, 10)),
+        (LAPTOP, MIDDLE, {}, ("bfloat16", False, 16, 2)),
+        (LAPTOP._replace(bytes=2e9), (360e6, 32), {}, ("bfloat16", False, 16, 2)),
         (CARD, SMALL, {"dtype": None}, ("bfloat16", False, 16, 10)),
         (CARD, LARGE, {}, ("bfloat16", False, 16, 32)),
         (CARD, LARGE, {"lora_rank": 4, "dtype": "float32"}, ("float32", False, 4, 32)),
