@@ -1,7 +1,9 @@
 """Small models and logs that many tests share. Treat the session-scoped ones as read-only."""
 
+import gc
 import importlib.metadata
 import os
+import pathlib
 import random
 
 import pytest
@@ -48,6 +50,17 @@ def _compile_once(tmp_path_factory):
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(root / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
     os.environ["XDG_CACHE_HOME"] = str(root / "cache")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _room_for_programs():
+    """Each compiled program takes some of the 65,530 memory maps that Linux allows a process."""
+    import jax
+
+    maps = pathlib.Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 def _write_conversations(path):

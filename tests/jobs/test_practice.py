@@ -121,7 +121,7 @@ def test_weights_that_fall_silent_are_passed_over(tiny_model, tmp_path):
         return -len(reply)
 
     given = {"prompts": ASKED, "reward": silence, "examples": [ASKED[0] | {"completion": "no"}]}
-    result = bpg_jax.train(tiny_model, None, tmp_path, BRIEF, bias_learning_rate=1.0, **given)
+    result = bpg_jax.train(tiny_model, None, tmp_path, rounds=10, bias_learning_rate=2.0, **given)
     assert result.passed_over
     assert all(replies(tmp_path))
 
