@@ -14,13 +14,8 @@ from bpg_jax.options import Options
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_PATH_FLAGS = (
-    "_file",
-    "rubric",
-    "teacher",
-    "examples",
-    "encoder",
-)  # How the names of such flags end.
+# How the names of flags that give a path end.
+_PATH_FLAGS = ("_file", "rubric", "teacher", "examples", "encoder")
 
 
 def guarded(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -20,7 +20,7 @@ class Budget:
 
     def __init__(self, minutes: float | None = None) -> None:
         self.minutes, self._steps, self._last_step = minutes, 0, 0
-        self._began = self._looping = time.monotonic()
+        self._began = self._stepped = time.monotonic()
         self._path: pathlib.Path | None = None
 
     def remember_as(self, key: str) -> None:
@@ -35,15 +35,17 @@ class Budget:
 
     def resume(self, seconds: float) -> None:
         """Called as the steps begin. However long reading took, they get half of the time."""
-        self._looping, self._steps = time.monotonic(), 0
-        self._began = self._looping - (seconds or min(self.seconds, 30 * (self.minutes or 0)))
+        self._stepped, self._steps = time.monotonic(), 0
+        self._began = self._stepped - (seconds or min(self.seconds, 30 * (self.minutes or 0)))
 
     def ends_after(self, step: int) -> bool:
         if not self.minutes:
             return False
         self._steps += 1
-        pace = (time.monotonic() - self._looping) / self._steps
-        is_spent = self.seconds + _RESERVE * pace > 60 * self.minutes
+        before, self._stepped = self._stepped, time.monotonic()
+        # The first steps imitate and compile, so each takes as long as several later ones.
+        reserve = min(self._steps, _RESERVE) * (self._stepped - before)
+        is_spent = self.seconds + reserve > 60 * self.minutes
         ends = devices.any_host(step >= self._last_step if self._last_step else is_spent)
         if ends and self._path:
             with contextlib.suppress(OSError):  # Its disk may be full.

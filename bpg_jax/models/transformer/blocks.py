@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from bpg_jax.core.products import dense, product
 from bpg_jax.models.policy import Params
@@ -17,6 +18,7 @@ from bpg_jax.models.transformer.experts import Tiles, route
 from bpg_jax.runtime import devices
 
 ADAPTER_SCALE = 2  # LoRA's alpha over its rank.
+KEEP_PRODUCTS = jax.checkpoint_policies.save_only_these_names("product")  # Of `Linear`.
 _RANDOM = nn.initializers.normal(0.02)
 _ACTIVATIONS: dict[str, Any] = {
     "silu": nn.silu,
@@ -66,7 +68,7 @@ class Linear(nn.Module):
             y += ADAPTER_SCALE * product("nr,or->no", low, b, self.dtype)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
-        return y
+        return checkpoint_name(y, "product")
 
 
 class RMSNorm(nn.Module):

@@ -11,8 +11,8 @@ from jax import Array
 from bpg_jax.core.ragged import Ragged, rearrange
 from bpg_jax.models.policy import Batch
 from bpg_jax.models.transformer.attention import Kernel, Softmax, attend
+from bpg_jax.models.transformer.blocks import KEEP_PRODUCTS
 
-KEEP_PRODUCTS = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
 _CHUNKS = 16
 _SMALLEST_CHUNK = 64  # Tokens. A smaller product spends its time reading the weights.
 _PADDED = 192  # Tokens in a row.

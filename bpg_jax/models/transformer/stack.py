@@ -11,8 +11,8 @@ from flax import traverse_util
 from jax import Array
 
 from bpg_jax.models.policy import Params
-from bpg_jax.models.transformer.blocks import Kind
-from bpg_jax.models.transformer.layouts import KEEP_PRODUCTS, Rows, Trie
+from bpg_jax.models.transformer.blocks import KEEP_PRODUCTS, Kind
+from bpg_jax.models.transformer.layouts import Rows, Trie
 from bpg_jax.runtime import devices
 
 
