@@ -1,7 +1,6 @@
 """`evaluate`: whether one model is better than another, from rated logs alone."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
@@ -90,12 +89,13 @@ def evaluate(
     columns, loading = overridden(flags, columns, Loading())
     records, set_aside = sound_records(read_rated(data, columns))
     seen = trained_on(records, model, baseline)
-    load = functools.partial(load_model, replies=records, **loading.keywords)
-    new, old = load(model), load(baseline)
+    new, old = (load_model(name, replies=records, **loading.keywords) for name in (model, baseline))
     if new.tokenizer.fingerprint != old.tokenizer.fingerprint:
         why = "The two models have different tokenizers, so their probabilities do not compare."
         return Evaluated(objections=(why,), next_steps=(_BLIND_TEST,))
-    writer = load(behaviour_model) if behaviour_model else None
+    writer = None
+    if behaviour_model:
+        writer = load_model(behaviour_model, replies=records, **loading.keywords)
     if writer and writer.tokenizer.fingerprint != old.tokenizer.fingerprint:
         raise UserError(
             f"--behaviour_model has another tokenizer than the two models. {_BLIND_TEST}"
