@@ -11,7 +11,7 @@ from bpg_jax.inference.features import packed_features
 from bpg_jax.inference.footprint import part_of
 from bpg_jax.inference.scoring import make_batch
 from bpg_jax.models.policy import Params
-from bpg_jax.runtime import devices
+from bpg_jax.runtime import devices, memory
 from bpg_jax.training import steps
 from bpg_jax.training.advantages import Settings
 from bpg_jax.training.change import Change
@@ -37,6 +37,8 @@ class Trainer:
         origin = change.origin if penalised else None
         self.constants = devices.replicate(steps.Constants(change.frozen, origin, settings, critic))
         self._tokens_at_once = learned_at_once(change.base, train_all=change.train_all)
+        # One part's scratch memory seldom fits in the hole that the last one left.
+        self._tidies = change.base.is_large and jax.default_backend() == "cpu"
 
     def new_learner(self, trainable: Params | None = None) -> Learner:
         """By default, at the base's own weights."""
@@ -57,6 +59,9 @@ class Trainer:
             for part in parts:
                 if first:
                     learner = learner._replace(critic=devices.replicate(_copied(first)))
+                if self._tidies:
+                    jax.block_until_ready(learner)
+                    memory.release()
                 data, _ = minibatch(part, room, update.weight)
                 if number == len(update.batches) and part is parts[-1]:
                     learner = steps.update(program, learner, pending, constants, data, update.rates)
