@@ -55,7 +55,7 @@ class Notes:
 
 def counted(count: int, noun: str) -> str:
     """ "1 reply", "2,000 replies"."""
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "e" * noun.endswith("s") + "s"
     return f"{count:,} {noun if count == 1 else plural}"
 
 

@@ -41,7 +41,7 @@ def planned(
     if is_lstm or source.stored:  # A model folder says what is trained in it.
         unused |= {*_WHAT_IS_TRAINED}
     if recipe.on_log:
-        unused |= {"step_prompts", "batch_size"}
+        unused |= {"step_prompts", "batch_size", "passes"}
     if recipe.on_log or recipe.rounds:
         unused |= {"minutes"}
 
@@ -74,6 +74,8 @@ def in_words(model: Model, recipe: Recipe, minutes: float | None) -> str:
         )
     if recipe.step_prompts:
         parts.append(f"{counted(recipe.step_prompts, 'prompt')} a step (--step_prompts)")
+    if recipe.passes:
+        parts.append(f"{counted(recipe.passes, 'pass')} over their replies (--passes)")
     if recipe.batch_size:
         parts.append(f"{counted(recipe.batch_size, 'reply')} a batch (--batch_size)")
     if minutes:

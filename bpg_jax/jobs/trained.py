@@ -36,7 +36,7 @@ class Rehearsal:
     kept_round: int  # 0 if none was kept.
     stopped_by: str  # "rounds", "minutes" or "no gain"
     # For the step kept: the gain of greedy replies to held-back prompts, on the ratings' own
-    # scale, and the distance from the first model in nats a reply.
+    # scale, and the distance in nats a reply from the bot that began RL.
     expected_gain: float | None
     expected_error: float | None
     distance: float | None

@@ -9,6 +9,7 @@ import jax
 from bpg_jax.runtime import devices, memory
 
 PROMPTS, BATCH = 16, 32  # Prompts in a step of RL, and replies in an update.
+PASSES = 2  # Over a step's replies, where an update costs less than writing fresh ones.
 LAYERS, RANK = 2, 16  # vLLM serves adapters up to this rank with no further flag.
 TINY = 25_000_000  # Weights. Under this, no choice saves enough to be worth a word.
 _LARGE = 625_000_000  # Past this, float32 and whole trained layers would crowd a laptop.
@@ -42,6 +43,7 @@ class Plan(NamedTuple):
     trainable_layers: int
     step_prompts: int
     batch_size: int
+    passes: int
     minutes: float
 
 
@@ -69,13 +71,15 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
     batch = BATCH if is_cpu else max(BATCH, _REPLIES_A_DEVICE * hardware.devices)
     # A small model leaves an accelerator idle, so more replies take it no longer to write.
     breadth = batch / BATCH * (2 if not is_cpu and not is_large and weights > TINY else 1)
+    trained = given.get("trainable_layers", min(adapted if rank else LAYERS, layers))
     usual = Plan(
         dtype=dtype,
         shard_weights=hardware.devices > 1 and frozen_bytes > _MOST_OF_A_DEVICE * hardware.bytes,
         lora_rank=rank,
-        trainable_layers=min(adapted if rank else LAYERS, layers),
+        trainable_layers=trained,
         step_prompts=round(PROMPTS * breadth),
         batch_size=batch,
+        passes=1 if is_cpu and trained > LAYERS else PASSES,
         minutes=(60.0 if is_cpu else 20.0) if is_large else (12.0 if is_cpu else 10.0),
     )
     return usual._replace(**{name: given[name] for name in Plan._fields if name in given})

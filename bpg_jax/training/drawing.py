@@ -1,8 +1,8 @@
 """The bot's fresh replies, and what other weights make of them, on the trunk's output alone."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,38 @@ from bpg_jax.training.change import Change
 from bpg_jax.training.pool import Entry
 
 
-class Drawn(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Drawn:
     examples: Examples
-    readings: Readings  # By the model as it was before any ratings.
+    tokens: Packer
     behaviour: list[np.ndarray]  # log q
     trunks: list[Trunk]
     temperature: float
+    change: Change
+
+    @functools.cached_property
+    def readings(self) -> Readings:
+        """By the model as it was before any ratings. Only a judge needs them."""
+        reader, trunks = self.change.first_model, self.trunks
+        if self.change.train_all or not reader.policy.has_frozen_states:
+            trunks = trunks_of(reader, self.tokens, np.inf, states=True) or []
+        return read_trunks(reader, self.tokens, trunks)
+
+    def moved(self, anchor: Params) -> np.ndarray:
+        """Each reply's log q less its log-prob under the `anchor` weights."""
+        model = self.change.applied(anchor, "anchor")
+        if self.change.train_all:
+            then = score_examples(model, self.examples, self.temperature)
+        else:
+            by_row = [self.temperature] * len(self.examples)
+            then = read_trunks(model, self.tokens, self.trunks, by_row).logprobs
+        return np.array([x.sum() - y.sum() for x, y in zip(self.behaviour, then, strict=True)])
+
+    def entries(self, rewards: np.ndarray) -> list[Entry]:
+        examples = self.examples
+        trunks = [None] * len(examples) if self.change.train_all else self.trunks
+        rows = zip(examples.prompts, examples.replies, trunks, self.behaviour, rewards, strict=True)
+        return [Entry(*row, temperature=self.temperature) for row in rows]
 
 
 class Drawer:
@@ -62,29 +88,10 @@ class Drawer:
             for record, reply in zip(asked, replies, strict=True)
         ]
         examples = Examples(records, ids, [np.array(x.token_ids, np.int32) for x in replies])
-        tokens, reader = self.packer(examples.prompts, examples.replies), self._change.first_model
-        trunks = [reply.trunk for reply in replies if reply.trunk]
-        if self._change.train_all or not reader.policy.has_frozen_states:
-            trunks = trunks_of(reader, tokens, np.inf, states=True) or []
-        behaviour = [np.array(reply.logprobs) for reply in replies]
-        return Drawn(examples, read_trunks(reader, tokens, trunks), behaviour, trunks, temperature)
-
-    def moved(self, drawn: Drawn, anchor: Params) -> np.ndarray:
-        """Each reply's log q less its log-prob under the `anchor` weights."""
-        model, examples = self._change.applied(anchor, "anchor"), drawn.examples
-        if self._change.train_all:
-            return log_ratios(drawn.behaviour, score_examples(model, examples, drawn.temperature))
         tokens = self.packer(examples.prompts, examples.replies)
-        read = read_trunks(model, tokens, drawn.trunks, [drawn.temperature] * len(examples))
-        return log_ratios(drawn.behaviour, read.logprobs)
-
-    def entries(self, drawn: Drawn, rewards: np.ndarray) -> list[Entry]:
-        examples = drawn.examples
-        trunks = [None] * len(examples) if self._change.train_all else drawn.trunks
-        rows = zip(
-            examples.prompts, examples.replies, trunks, drawn.behaviour, rewards, strict=True
-        )
-        return [Entry(*row, temperature=drawn.temperature) for row in rows]
+        trunks = [reply.trunk for reply in replies if reply.trunk]
+        behaviour = [np.array(reply.logprobs) for reply in replies]
+        return Drawn(examples, tokens, behaviour, trunks, temperature, self._change)
 
     def packer(self, prompts: Sequence[np.ndarray], replies: Sequence[np.ndarray]) -> Packer:
         """A batch holds a power of two of reply tokens: from 2/3 to 4/3 of the batch size."""
@@ -97,7 +104,3 @@ class Drawer:
 
 def lengths_of(sequences: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([len(ids) for ids in sequences])
-
-
-def log_ratios(above: Sequence[np.ndarray], below: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([x.sum() - y.sum() for x, y in zip(above, below, strict=True)])

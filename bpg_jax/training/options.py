@@ -76,6 +76,12 @@ class TrainOptions(_Shared):
     step_prompts: int | None = option(
         None, "Prompts in a step of RL. By default it suits the hardware.", at_least=1, at_most=4096
     )
+    passes: int | None = option(
+        None,
+        "Over each step's replies. By default 2, or 1 where fresh replies cost no more.",
+        at_least=1,
+        at_most=100,
+    )
     batch_size: int | None = option(
         None, "About how many replies a batch holds.", at_least=1, at_most=65_536
     )

@@ -34,6 +34,7 @@ from bpg_jax.training.rewards import FunctionReward, JudgeReward, Reward
 from bpg_jax.training.vetting import MOST_PROMPTS, Vetting
 
 NOTHING = Examples([], [], [])
+_OWN, _TAUGHT = 2, 4  # Proposals to a prompt, by the bot with hints and by a teacher.
 _LENGTH_ROOM = 1.25  # A reply is cut at this times the known ones' 95th percentile,
 _UNGUIDED_LIMIT = 64  # or, where none is known, at this many tokens.
 
@@ -141,9 +142,16 @@ def _practice(
         follows = (
             isinstance(start.tokenizer, ChatTokenizer) and any(hints) and material.has_new_hints
         )
-        writers = [model_writer(start, recipe.seed)] * follows + [material.teacher]
+        writers = [(model_writer(start, recipe.seed), _OWN)] * follows + [
+            (material.teacher, _TAUGHT)
+        ]
         asked = [opened_with(start.tokenizer.system, record.prompt) for record in prompts]
-        return [x for write in writers if write for x in propose(write, asked, *hints, limit)]
+        return [
+            x
+            for write, each in writers
+            if write
+            for x in propose(write, each, asked, *hints, limit)
+        ]
 
     # Each is kept as a reply to the plain prompt, so the trained bot needs no hints.
     written = folder.remembered("proposals", proposals) if folder else proposals()

@@ -10,12 +10,12 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Params
-from bpg_jax.runtime.plan import BATCH, PROMPTS
+from bpg_jax.runtime.plan import BATCH, PASSES, PROMPTS
 from bpg_jax.terminal import log
 from bpg_jax.training.advantages import Settings, relative
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
-from bpg_jax.training.drawing import Drawer, lengths_of, log_ratios
+from bpg_jax.training.drawing import Drawer, lengths_of
 from bpg_jax.training.loop import Check, Lesson
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.pool import Entry, Update, entries_of, in_groups
@@ -26,8 +26,8 @@ from bpg_jax.training.trainer import Trainer
 from bpg_jax.training.vetting import Vetting
 
 REPLIES = 4  # To each of a step's prompts.
-PASSES = 2  # Over a step's replies.
-_BEST_SHARE, _MOST_IMITATED = 0.25, 256  # Of the logged and proposed replies.
+_BEST_SHARE = 0.25  # Of the logged and proposed replies, that are imitated:
+_MOST_IMITATED = 128  # at most this many times --passes, which says how cheap an update is.
 _MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
 _REVISITED = 8  # Of those, and of --ml_data, that join each step.
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
@@ -58,6 +58,10 @@ class Practice:
         self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
+        self._passes = recipe.passes or PASSES
+        # A bot that ratings have already moved has no new manner to pick up from its own replies.
+        is_first = change.origin is change.start
+        self._most_imitated = _MOST_IMITATED * self._passes // (1 if is_first else 4)
         self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, self._batch_size)
         self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
 
@@ -69,13 +73,12 @@ class Practice:
         imitated, self._worths = best + models, np.r_[worths, [np.inf] * len(models)]
         self._imitated_prompts = {record.prompt for record in imitated.records}
         self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
-        # A bot that ratings have already moved has no new manner to pick up from a few replies.
-        most = _MOST_REPEATS if change.origin is change.start else 1
-        self._repeats = int(np.clip(_MOST_IMITATED // max(len(imitated), 1), 1, most))
+        most = _MOST_REPEATS if is_first else 1
+        self._repeats = int(np.clip(self._most_imitated // max(len(imitated), 1), 1, most))
         self.steps = recipe.rounds or _MOST_STEPS
         self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
 
-        greedy = self._drawer.entries(self._before, np.zeros(len(vetting.ids)))
+        greedy = self._before.entries(np.zeros(len(vetting.ids)))
         length = float(lengths_of([x.reply for x in self._imitated or greedy]).mean())
         critic = critic_setup(start, greedy, 0.5) if recipe.critic == "gtd" else None
         settings = Settings(length, recipe.lam, recipe.clip)
@@ -83,6 +86,7 @@ class Practice:
         width = start.policy.output_layer(start.params).kernel.shape[1]
         # The logit scale stays as it is: a sharper bot would explore less.
         rate = recipe.learning_rate * _USUAL_WIDTH / max(width, 64)
+        rate *= (PASSES / self._passes) ** 0.5  # Fewer updates must each go further.
         self._rates = Rates(rate, recipe.bias_learning_rate)
 
     def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
@@ -101,9 +105,8 @@ class Practice:
 
         groups = np.arange(len(rows)) // REPLIES
         ratings, terms = reward.terms(drawn, groups)
-        terms["distance"] = (
-            -reward.distance_cost * recipe.penalty * self._drawer.moved(drawn, anchor)
-        )
+        distances = drawn.moved(anchor)
+        terms["distance"] = -reward.distance_cost * recipe.penalty * distances
         # A critic is its own baseline, so it is given rewards relative to the whole step's.
         siblings = groups if recipe.critic == "group" else np.zeros_like(groups)
         rewards = relative(np.sum(list(terms.values()), axis=0), siblings)
@@ -111,11 +114,11 @@ class Practice:
         metrics = {
             "reward": _mean(ratings),
             **{f"reward/{name}": _mean(values) for name, values in terms.items()},
-            "distance": _mean(log_ratios(drawn.behaviour, drawn.readings.logprobs)),
+            "distance": _mean(distances),
             "length": _mean(lengths_of(drawn.examples.replies)),
         }
-        entries = self._drawer.entries(drawn, rewards) + self._revisited(metrics["reward"], chance)
-        return Lesson(self._updates(entries, PASSES, chance), metrics)
+        entries = drawn.entries(rewards) + self._revisited(metrics["reward"], chance)
+        return Lesson(self._updates(entries, self._passes, chance), metrics)
 
     def check(self, step: int, learner: Learner) -> Check:
         vetting = self.vetting
@@ -144,12 +147,12 @@ class Practice:
         if not candidates:
             return candidates, np.zeros(0)
         worths = self._reward.assured(candidates)
-        bar = _mean(self._reward.assured(self._before.examples, self._before.readings))
+        bar = _mean(self._reward.assured(self._before.examples, self._before))
         held = {record.prompt for record in self.vetting.records}
         usable = [x.finished and x.prompt not in held for x in candidates.records]
         order = np.argsort(-worths, kind="stable")
         is_best = (worths >= worths[order[int(_BEST_SHARE * len(order))]]) & (worths > bar)
-        rows = order[(usable & is_best)[order]][:_MOST_IMITATED]
+        rows = order[(usable & is_best)[order]][: self._most_imitated]
         return candidates.take(rows), worths[rows]
 
     def _revisited(self, own_rating: float, chance: np.random.Generator) -> list[Entry]:

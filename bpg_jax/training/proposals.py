@@ -11,7 +11,7 @@ from bpg_jax.models.policy import Model
 # From prompts and a limit in tokens to each one's reply, and whether it was finished.
 Writer = Callable[[Sequence[Prompt], int], list[tuple[str, bool]]]
 
-_PROMPTS, _REPLIES = 64, 4
+_PROMPTS = 64
 _SHOWN = 5  # Examples in a prompt, at most.
 _TEMPERATURE = 0.6
 
@@ -30,10 +30,15 @@ def model_writer(
 
 
 def propose(
-    write: Writer, asked: Sequence[Prompt], rubric: str, examples: Sequence[Record], limit: int
+    write: Writer,
+    each: int,
+    asked: Sequence[Prompt],
+    rubric: str,
+    examples: Sequence[Record],
+    limit: int,
 ) -> list[tuple[int, str]]:
     """Finished replies with their prompts' rows, written with the rubric and examples in view."""
-    rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(_REPLIES)]
+    rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(each)]
     written = write([hinted(asked[row], rubric, examples) for row in rows], limit)
     pairs = zip(rows, written, strict=True)
     return list(dict.fromkeys((row, text) for row, (text, finished) in pairs if finished))

@@ -97,8 +97,9 @@ class Recipe(TrainOptions):
             )
         elif options.rounds:
             raise UserError(f"--rounds counts steps of RL, and there are none with {LOG_ALONE}.")
-        elif options.step_prompts:
-            raise UserError(f"--step_prompts is for RL, and there is none with {LOG_ALONE}.")
+        elif options.step_prompts or options.passes:
+            name = "step_prompts" if options.step_prompts else "passes"
+            raise UserError(f"--{name} is for RL, and there is none with {LOG_ALONE}.")
         elif recipe.critic == "group":
             raise UserError(
                 f"--critic=group compares fresh replies, and there are none with {LOG_ALONE}."

@@ -9,7 +9,7 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Record
 from bpg_jax.data.scales import deviation
 from bpg_jax.data.words import repeats_a_phrase, words
-from bpg_jax.inference.readings import Readings, read
+from bpg_jax.inference.readings import read
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
 from bpg_jax.training.drawing import Drawn
@@ -30,8 +30,8 @@ class Reward(Protocol):
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
 
-    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
-        """The rating that each reply can be counted on to get."""
+    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
+        """The rating that each reply can be counted on to get. `drawn` saves reading them."""
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
         """The mean rise in rating between replies to the same prompts, and its standard error."""
@@ -58,8 +58,9 @@ class JudgeReward:
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
 
-    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
-        described = self._judge.describe(examples, readings or read(self._reader, examples))
+    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
+        readings = drawn.readings if drawn else read(self._reader, examples)
+        described = self._judge.describe(examples, readings)
         return self._judge.worth(described) - _DOUBT * self._judge.predict(described).error
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
@@ -87,7 +88,7 @@ class FunctionReward:
             "faults": faults,
         }
 
-    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
+    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
         return np.array([self._function(record) for record in examples.records], float)
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import transformers
 import trl
 
 from bpg_jax.models.transformer.blocks import ADAPTER_SCALE
-from bpg_jax.training.practice import PASSES, REPLIES
+from bpg_jax.training.practice import REPLIES
 from experiments.benchmark.job import Job, Side
 from experiments.benchmark.transformers_rival import DEVICE, load
 
@@ -48,8 +48,8 @@ def step(job: Job) -> Side:
         num_generations=REPLIES,
         generation_batch_size=replies,
         per_device_train_batch_size=plan.batch_size,
-        num_iterations=PASSES,
-        max_steps=PASSES * replies // plan.batch_size,
+        num_iterations=plan.passes,
+        max_steps=plan.passes * replies // plan.batch_size,
         max_completion_length=job.longest,
         beta=0.04,
         gradient_checkpointing=False,  # On by default, and slower.

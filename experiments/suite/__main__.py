@@ -76,7 +76,7 @@ class Trial:
 
     def _measure(self, model: str | pathlib.Path, name: str, prompting: str) -> Scores:
         task, split = self.logs.task, self.given.split
-        asked = task.prompts[split][: self.given.unseen]
+        asked = task.prompts[split][self.given.skip :][: self.given.unseen]
         prompts = [arms.PROMPTED[prompting](task, turns) for turns in asked]
         rows = replies(model, prompts, self.logs.folder / split / f"{name}.jsonl")
         said = [
@@ -141,6 +141,7 @@ if __name__ == "__main__":
         "label", "", "Keeps runs apart from earlier ones. By default --train_flags."
     )
     flags.DEFINE_integer("unseen", 100, "Prompts to report on.", lower_bound=1, upper_bound=200)
+    flags.DEFINE_integer("skip", 0, "Prompts to pass over, whose results are known.", 0, 199)
     flags.DEFINE_bool("ordinary", False, "Also ask each bot questions outside its task.")
     _allow("tasks", arms.TASKS)
     _allow("arms", [*arms.PROMPTED, *arms.TRAINED])

@@ -151,9 +151,8 @@ def test_a_second_run_adds_to_the_first_and_reads_nothing_twice(
     result = bpg_jax.train(trained_model, lines(rated_log)[:50] + new, tmp_path, rounds=3)
     assert result.ratings == 430
     assert sum(read) < 30 + 64  # The log's last chunk is read again.
-    # Distance counts from the model as it was before any ratings, and nothing pulls back to that.
+    # Nothing pulls back to the model as it was before any ratings.
     steps = [row for row in lines(tmp_path / "metrics.jsonl") if "distance" in row]
-    assert steps[0]["distance"] > 0.5
     assert steps[0]["reward/distance"] == pytest.approx(0, abs=1e-5)
     assert all(served(tmp_path))
     assert len(lines(tmp_path / "private/feedback.jsonl")) == 430

@@ -28,7 +28,7 @@ def requests(monkeypatch, tmp_path):
             raise RuntimeError("no such model")
         return str(tmp_path / "abc123" / file)
 
-    def snapshot_download(name, *, revision, allow_patterns):
+    def snapshot_download(name, *, revision, allow_patterns, tqdm_class):
         made.append((asked[-1], allow_patterns))
         return str(tmp_path / revision)
 

@@ -3,7 +3,7 @@
 import errno
 import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bpg_jax.data.tokens.chat_tokenizer import FILES
 from bpg_jax.errors import UserError
@@ -72,14 +72,23 @@ def _fetch_papers(name: str, revision: str) -> None:
 
 
 def _download(name: str, revision: str | None, *patterns: str) -> Path:
-    import huggingface_hub  # Here, so that a model on disk does not wait for an HTTP library.
+    import huggingface_hub.utils  # Here, so that a model on disk does not wait for an HTTP library.
+
+    class LateBar(huggingface_hub.utils.tqdm):
+        """Files that are already here show none."""
+
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords | {"delay": 2})
 
     try:
         # The commit is the one that serves config.json, as in transformers. A mirror's API may
         # name a later one, which it does not hold.
         config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
         found = huggingface_hub.snapshot_download(
-            name, revision=as_path(str(config)).parent.name, allow_patterns=list(patterns)
+            name,
+            revision=as_path(str(config)).parent.name,
+            allow_patterns=list(patterns),
+            tqdm_class=LateBar,
         )
     except Exception as error:  # Its errors share no base class, and vary with its version.
         if getattr(error, "errno", None) == errno.ENOSPC:

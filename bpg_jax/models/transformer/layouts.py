@@ -138,18 +138,21 @@ class Trie(NamedTuple):
         chunks, seen = jnp.arange(len(queries)), self._chunks_seen()
         keys, values = keys.swapaxes(1, 2), values.swapaxes(1, 2)
 
-        def one_chunk(chunk: Array) -> Array:
-            def read(other: Array) -> Softmax:
+        # The loops are handed their chunks. Indexing would give each a gradient the size of all.
+        def one_chunk(chunk: Array, asking: Array, *own: Array) -> Array:
+            def read(other: Array, keys: Array, values: Array) -> Softmax:
                 visible = self._sees(chunk, other, kernel)
-                return Softmax.of(queries[chunk], keys[other], values[other], visible, kernel.dtype)
+                return Softmax.of(asking, keys, values, visible, kernel.dtype)
 
-            def step(softmax: Softmax, other: Array) -> tuple[Softmax, None]:
-                more = seen[chunk, other] & (other < chunk)
-                return jax.lax.cond(more, lambda: softmax.plus(read(other)), lambda: softmax), None
+            @jax.checkpoint
+            def step(softmax: Softmax, other: tuple[Array, Array, Array]) -> tuple[Softmax, None]:
+                more = seen[chunk, other[0]] & (other[0] < chunk)
+                return jax.lax.cond(more, lambda: softmax.plus(read(*other)), lambda: softmax), None
 
-            return jax.lax.scan(step, read(chunk), chunks)[0].mean(queries.shape[1:])
+            softmax = jax.lax.scan(step, read(chunk, *own), (chunks, keys, values))[0]
+            return softmax.mean(asking.shape)
 
-        return self.map(one_chunk, chunks)
+        return self.map(one_chunk, chunks, queries, keys, values)
 
     def flat(self, by_node: Array) -> Array:
         """[C, K, ...] to the array that `nodes` indexes."""
