@@ -22,6 +22,7 @@ class Rates(NamedTuple):
     bias_penalty: float = 0.0
     scale_penalty: float = 0.0
     max_norm: float | None = None
+    momentum: float = 0.9
 
 
 def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.GradientTransformation:
@@ -55,7 +56,7 @@ def make_optimiser(roles: Any, rates: Rates, start: Params | None) -> optax.Grad
     return optax.chain(
         optax.identity() if rates.max_norm is None else optax.clip_by_global_norm(rates.max_norm),
         optax.stateless(pull),
-        optax.scale_by_adam(b2=0.99),
+        optax.scale_by_adam(b1=rates.momentum, b2=0.99),
         only("weight", rates.weight),
         only("adapter", adapter_rate * rates.weight),
         only("bias", rates.bias),

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,14 +27,26 @@ from bpg_jax.training.trainer import Trainer
 from bpg_jax.training.vetting import Vetting
 
 REPLIES = 4  # To each of a step's prompts.
-_BEST_SHARE = 0.25  # Of the logged and proposed replies, that are imitated:
-_MOST_IMITATED = 128  # at most this many times --passes, which says how cheap an update is.
+_BEST_SHARE = 0.25  # Of the logged and proposed replies, that are imitated.
 _MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
 _REVISITED = 8  # Of those, and of --ml_data, that join each step.
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
 _MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
 _MOST_STEPS = 500
 _USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls as a model widens.
+
+
+class _Tempo(NamedTuple):
+    most_imitated: int
+    epoch: int  # Replies, which repeats make up.
+    imitation_rate: float  # Times the usual step size. Imitation has no noisy reward to fear.
+    reward_rate: float
+    momentum: float
+
+
+# With one pass, a run has only dozens of updates. So it imitates a choicer few, each update goes
+# further, and a gradient does not push on for much of the run.
+_STEADY, _BRISK = _Tempo(256, 256, 1, 1, 0.9), _Tempo(64, 128, 2, 1.4, 0.6)
 
 
 class Practice:
@@ -59,9 +72,9 @@ class Practice:
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
         self._passes = recipe.passes or PASSES
-        # A bot that ratings have already moved has no new manner to pick up from its own replies.
+        tempo = _STEADY if self._passes > 1 else _BRISK
+        # A bot that ratings have already moved has no new manner to pick up from a few replies.
         is_first = change.origin is change.start
-        self._most_imitated = _MOST_IMITATED * self._passes // (1 if is_first else 4)
         self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, self._batch_size)
         self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
 
@@ -69,12 +82,12 @@ class Practice:
             tokens = self._drawer.packer(examples.prompts, examples.replies)
             return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
 
-        best, worths = self._best(candidates)
+        best, worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
         imitated, self._worths = best + models, np.r_[worths, [np.inf] * len(models)]
         self._imitated_prompts = {record.prompt for record in imitated.records}
         self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
-        most = _MOST_REPEATS if is_first else 1
-        self._repeats = int(np.clip(self._most_imitated // max(len(imitated), 1), 1, most))
+        repeats = round(tempo.epoch / max(len(imitated), 1))
+        self._repeats = int(np.clip(repeats, 1, _MOST_REPEATS if is_first else 1))
         self.steps = recipe.rounds or _MOST_STEPS
         self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
 
@@ -86,15 +99,18 @@ class Practice:
         width = start.policy.output_layer(start.params).kernel.shape[1]
         # The logit scale stays as it is: a sharper bot would explore less.
         rate = recipe.learning_rate * _USUAL_WIDTH / max(width, 64)
-        rate *= (PASSES / self._passes) ** 0.5  # Fewer updates must each go further.
-        self._rates = Rates(rate, recipe.bias_learning_rate)
+        self._imitation_rates, self._rates = (
+            Rates(times * rate, recipe.bias_learning_rate, momentum=tempo.momentum)
+            for times in (tempo.imitation_rate, tempo.reward_rate)
+        )
 
     def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
         recipe, reward = self._recipe, self._reward
         chance = np.random.default_rng([recipe.seed, step])
         if step == 1 and self._imitated:
             # A pull toward the start would undo whatever this teaches that the reward cannot see.
-            updates = self._updates(self._imitated, self._repeats * recipe.epochs, chance)
+            passes = self._repeats * recipe.epochs
+            updates = self._updates(self._imitated, passes, self._imitation_rates, chance)
             return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)
@@ -118,7 +134,7 @@ class Practice:
             "length": _mean(lengths_of(drawn.examples.replies)),
         }
         entries = drawn.entries(rewards) + self._revisited(metrics["reward"], chance)
-        return Lesson(self._updates(entries, self._passes, chance), metrics)
+        return Lesson(self._updates(entries, self._passes, self._rates, chance), metrics)
 
     def check(self, step: int, learner: Learner) -> Check:
         vetting = self.vetting
@@ -142,7 +158,7 @@ class Practice:
         orders = {lap: shuffled(np.arange(count), self._recipe.seed, lap) for lap in set(laps)}
         return np.array([orders[lap][place] for lap, place in zip(laps, places, strict=True)])
 
-    def _best(self, candidates: Examples) -> tuple[Examples, np.ndarray]:
+    def _best(self, candidates: Examples, most: int) -> tuple[Examples, np.ndarray]:
         """Those worth imitating, and their ratings."""
         if not candidates:
             return candidates, np.zeros(0)
@@ -152,7 +168,7 @@ class Practice:
         usable = [x.finished and x.prompt not in held for x in candidates.records]
         order = np.argsort(-worths, kind="stable")
         is_best = (worths >= worths[order[int(_BEST_SHARE * len(order))]]) & (worths > bar)
-        rows = order[(usable & is_best)[order]][: self._most_imitated]
+        rows = order[(usable & is_best)[order]][:most]
         return candidates.take(rows), worths[rows]
 
     def _revisited(self, own_rating: float, chance: np.random.Generator) -> list[Entry]:
@@ -164,7 +180,7 @@ class Practice:
         return entries + [dataclasses.replace(self._unrated[row], imitation=weight) for row in rows]
 
     def _updates(
-        self, entries: list[Entry], passes: int, chance: np.random.Generator
+        self, entries: list[Entry], passes: int, rates: Rates, chance: np.random.Generator
     ) -> list[Update]:
         tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
         # Replies to one prompt stay together: they are each other's baseline, and share its work.
@@ -176,7 +192,7 @@ class Practice:
             batches.pop()  # It would cost as much as a full one, and its replies have been seen.
         moves = in_groups(batches, self._recipe.accumulate)
         taken = ([[entries[row] for row in rows] for rows in move] for move in moves)
-        return [Update(each, room, self._rates, 1 / self._batch_size) for each in taken]
+        return [Update(each, room, rates, 1 / self._batch_size) for each in taken]
 
 
 def _mean(values: np.ndarray) -> float:
