@@ -14,7 +14,7 @@ from bpg_jax.data.records import Message, Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.inference import features, readings
 from bpg_jax.runtime import budget
-from bpg_jax.training import practice, proposals
+from bpg_jax.training import drawing, practice, proposals
 from tests.conftest import BRIEF, DISHES
 from tests.support import lines, rewritten, served, weights, without_q
 
@@ -77,6 +77,7 @@ def test_a_function_takes_the_judge_s_place(flags, tiny_model, tmp_path):
 def test_a_step_knows_q_exactly_and_runs_the_trunk_once(tiny_model, tmp_path, monkeypatch):
     """With one update a step, the policy that is trained is the one that wrote the replies."""
     monkeypatch.setattr(features, "_trunk", None)
+    monkeypatch.setattr(drawing.Drawn, "readings", property())  # Nor does a function need those.
     bpg_jax.train(
         tiny_model, None, tmp_path, prompts=ASKED, reward=is_served, rounds=2, accumulate=0
     )
@@ -84,6 +85,15 @@ def test_a_step_knows_q_exactly_and_runs_the_trunk_once(tiny_model, tmp_path, mo
     for row in (first, second):
         assert (row["ratio_mean"], row["ratio_max"]) == pytest.approx((1, 1), abs=1e-4)
     assert abs(first["distance"]) < 1e-5 < abs(second["distance"])
+
+
+def test_one_pass_makes_fewer_updates_and_still_learns(tiny_model, tmp_path):
+    given = {"prompts": ASKED, "reward": is_served}
+    bpg_jax.train(tiny_model, None, tmp_path / "one", BRIEF, passes=1, **given)
+    bpg_jax.train(tiny_model, None, tmp_path / "two", rounds=1, **given)
+    one, two = (lines(tmp_path / name / "metrics.jsonl")[0]["updates"] for name in ("one", "two"))
+    assert one < two
+    assert all(served(tmp_path / "one"))
 
 
 def test_held_back_prompts_are_never_trained_on_however_few(tiny_model, tmp_path, monkeypatch):
@@ -234,6 +244,7 @@ def test_hints_join_the_system_message_and_come_before_the_conversation():
         ({"teacher_url": "nonsense", "teacher_model": "x"}, "--teacher_url=nonsense"),
         ({"prompts": ASKED[:1]}, "at least 2 different prompts"),
         ({"prompts": ASKED, "rounds": 0}, "--prompts is for RL"),
+        ({"passes": 1, "rounds": 0}, "--passes is for RL"),
         ({"ml_weight": 1}, "without --ml_data"),
         ({"data": None}, "nothing to learn from"),
     ],

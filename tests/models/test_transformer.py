@@ -85,7 +85,8 @@ def test_no_fast_path_changes_an_output(path, monkeypatch):
     )
 
 
-def test_recomputing_layers_and_scores_changes_no_gradient(monkeypatch):
+@pytest.mark.parametrize("padded", [0, 99])
+def test_recomputing_layers_and_scores_changes_no_gradient(padded, monkeypatch):
     def gradients(policy):
         def total(params):
             hidden = policy.head(params, policy.trunk(params, BATCH, learning=True), BATCH)[:40]
@@ -97,6 +98,8 @@ def test_recomputing_layers_and_scores_changes_no_gradient(monkeypatch):
         patch.setattr(transformer, "UNROLLED", 3)
         plain = gradients(dataclasses.replace(POLICY, trainable_layers=3))
     monkeypatch.setattr(attention, "_MAX_SCORES", 2000)
+    monkeypatch.setattr(layouts, "_SMALLEST_CHUNK", 8)
+    monkeypatch.setattr(layouts, "_PADDED", padded)
     for got, expected in zip(gradients(POLICY), plain, strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 

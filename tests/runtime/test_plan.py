@@ -67,6 +67,16 @@ def test_precision_sharding_and_adapters_follow_the_hardware(hardware, size, giv
     assert choose(hardware, *size, given)[:4] == expected
 
 
+def test_replies_are_replayed_unless_a_cpu_trains_many_layers():
+    runs = (
+        (LAPTOP, SMALL, {}),
+        (LAPTOP, SMALL, {"lora_rank": 0}),
+        (LAPTOP, MIDDLE, {}),
+        (CARD, SMALL, {}),
+    )
+    assert [choose(where, *size, given).passes for where, size, given in runs] == [1, 2, 2, 2]
+
+
 def test_every_device_of_a_pod_has_replies_to_learn_from():
     chosen = choose(CHIPS._replace(devices=64), *LARGE, {})
     assert chosen.batch_size >= 4 * 64

@@ -44,7 +44,7 @@ CHARTS = (
     ),
     Chart("Reward", "Of the replies that the bot drew at each step.", {"reward": "reward"}),
     Chart("Reward", "The judge's rating of the replies drawn.", {"judge_rating": "rating"}),
-    Chart("Distance from the start, a reply", _DISTANCE, {"distance": "distance"}, level=0),
+    Chart("Distance moved by RL, a reply", _DISTANCE, {"distance": "distance"}, level=0),
     Chart("Distance from the start, a token", _DISTANCE, {"kl": "KL"}, level=0),
     Chart(
         "Surprise at unseen replies",
