@@ -1,12 +1,20 @@
 """Mixed precision, in one place."""
 
 import functools
+import pathlib
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 _FEW_ROWS = 128
+
+
+@functools.cache
+def has_amx() -> bool:
+    """Whether this is a Xeon whose matrix unit multiplies bfloat16 faster than float32."""
+    listing = pathlib.Path("/proc/cpuinfo")
+    return listing.exists() and "amx_bf16" in listing.read_text()
 
 
 def product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
@@ -26,8 +34,9 @@ def dense(x: Array, weight: Array, dtype: str) -> Array:
 
     On a CPU, XLA repacks a product's right operand every time, which for a few rows takes longer
     than the arithmetic. So the weights go on the left, and barriers stop XLA from swapping back.
+    AMX is the exception: it is several times as fast with the weights on the right.
     """
-    if len(x) > _FEW_ROWS or jax.default_backend() != "cpu":
+    if len(x) > _FEW_ROWS or jax.default_backend() != "cpu" or (dtype == "bfloat16" and has_amx()):
         return product("ni,oi->no", x, weight, dtype)
     fixed = jax.lax.optimization_barrier
     return fixed(product("oi,in->on", weight, fixed(x.T), dtype)).T

@@ -13,9 +13,9 @@ from bpg_jax.data.table import table_of
 from bpg_jax.data.text_audit import TextAudit
 from bpg_jax.files import PathLike
 from bpg_jax.inference.readings import read
+from bpg_jax.jobs import planning
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.inputs import usable_examples, warn, weighed
-from bpg_jax.jobs.planning import usual_rank
 from bpg_jax.judging.criteria import weights_in
 from bpg_jax.judging.fitting import fit_judge, refuse_too_few
 from bpg_jax.judging.folder import StoredJudge, new_judge_folder, save_judge
@@ -58,7 +58,10 @@ def judge(
     folder = new_judge_folder(out, overwrite=overwrite)
     records, criteria = read_feedback(data, columns), weights_in(columns)
     encoder = load_encoder(options.encoder)
-    reader = load_model(model, lora_rank=usual_rank(model), replies=records, **options.keywords)
+    usual = planning.usual(model)
+    loading = options.keywords | {"dtype": options.dtype or usual.dtype}
+    # With adapters, the judge's copy of the model is saved without its weights.
+    reader = load_model(model, lora_rank=usual.lora_rank, replies=records, **loading)
     reader = with_system(reader, columns.system)
     rated = usable_examples(reader, records)
     rated = weighed(rated) if options.weigh_raters else rated

@@ -54,9 +54,9 @@ def planned(
     return dataclasses.replace(recipe, **plan), plan
 
 
-def usual_rank(model: PathLike) -> int | None:
-    """Of the adapters that `train` would give it. With those, it is saved without its weights."""
-    return planned(model, Recipe.of(TrainOptions()), None)[0].lora_rank
+def usual(model: PathLike) -> Recipe:
+    """As `train` would run it with no flags. Replies read in its dtype are not read again there."""
+    return planned(model, Recipe.of(TrainOptions()), None)[0]
 
 
 def in_words(model: Model, recipe: Recipe, minutes: float | None) -> str:

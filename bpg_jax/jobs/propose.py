@@ -11,7 +11,7 @@ from bpg_jax.data.reading import read_feedback, read_replies
 from bpg_jax.data.writing import Written, records_file, write_records
 from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
-from bpg_jax.jobs import material
+from bpg_jax.jobs import material, planning
 from bpg_jax.jobs.guard import guarded
 from bpg_jax.jobs.proposer import Proposer, adding, next_wave, reply_limit
 from bpg_jax.jobs.taught import Taught
@@ -76,7 +76,8 @@ def propose(
         [] if examples is None else material.read_beside(read_replies, examples, columns),
         read_rubric(rubric),
     )
-    bot = load_model(model, replies=taught.feedback, **loading.keywords)
+    dtype = loading.dtype or planning.usual(model).dtype
+    bot = load_model(model, replies=taught.feedback, **loading.keywords | {"dtype": dtype})
     bot = with_system(bot, columns.system)
     asked = material.practice_prompts(bot, prompts, columns, options.seed)
     writer, _ = material.teacher_of(teacher, teacher_url, teacher_model, recipe)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from bpg_jax.core.products import has_amx
 from bpg_jax.runtime import devices, memory
 
 PROMPTS, BATCH = 16, 32  # Prompts in a step of RL, and replies in an update.
@@ -22,6 +23,7 @@ class Hardware(NamedTuple):
     devices: int
     bytes: float  # Of one device.
     name: str = ""
+    amx: bool = False
 
     @classmethod
     def present(cls) -> "Hardware":
@@ -31,7 +33,7 @@ class Hardware(NamedTuple):
             knows_own = hasattr(os, "sched_getaffinity")
             cores = len(os.sched_getaffinity(0)) if knows_own else os.cpu_count()
             name = f"{cores} CPU core{'s' * (cores != 1)}"
-        return cls(platform, count, memory.device_bytes(), name)
+        return cls(platform, count, memory.device_bytes(), name, platform == "cpu" and has_amx())
 
 
 class Plan(NamedTuple):
@@ -53,8 +55,8 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
     is_cpu = hardware.platform == "cpu"
     is_large = weights > min(_LARGE, _MOST_OF_A_DEVICE * hardware.bytes / 4)
 
-    # A CPU is quicker in float32. An accelerator's tensor cores need bfloat16.
-    wants_half = is_large or (not is_cpu and weights > TINY)
+    # Most CPUs are quicker in float32. AMX and an accelerator's tensor cores need bfloat16.
+    wants_half = is_large or ((hardware.amx or not is_cpu) and weights > TINY)
     dtype = given.get("dtype", "bfloat16" if wants_half else "float32")
     frozen_bytes = weights * (2 if dtype == "bfloat16" else 4)
 
@@ -79,7 +81,7 @@ def choose(hardware: Hardware, weights: int, layers: int, given: Mapping[str, An
         trainable_layers=trained,
         step_prompts=round(PROMPTS * breadth),
         batch_size=batch,
-        passes=1 if is_cpu and trained > LAYERS else PASSES,
+        passes=1 if trained > LAYERS else PASSES,
         minutes=(60.0 if is_cpu else 20.0) if is_large else (12.0 if is_cpu else 10.0),
     )
     return usual._replace(**{name: given[name] for name in Plan._fields if name in given})

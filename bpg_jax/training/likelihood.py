@@ -58,7 +58,7 @@ class Likelihood:
         rates = Rates(rate, rate, rate, max_norm=1.0)
         return Lesson([Update(batches, self._room, rates, 1 / sum(map(len, batches)))], {})
 
-    def check(self, step: int, learner: Learner) -> Check:
+    def check(self, step: int, learner: Learner, kept: Params) -> Check:
         if not self._held_out:
             return Check(step, True, {})
         logprobs, _ = np.hstack(self.trainer.predict(learner, self._held_out, self._room))

@@ -45,8 +45,8 @@ class Course(Protocol):
     def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
         """Steps count from 1. A lesson follows from the seed, its step and these weights."""
 
-    def check(self, step: int, learner: Learner) -> Check:
-        """On something that no lesson holds."""
+    def check(self, step: int, learner: Learner, kept: Params) -> Check:
+        """On something that no lesson holds. `kept` has the best weights so far."""
 
 
 @memory.shrinking
@@ -72,7 +72,7 @@ def run(course: Course, budget: Budget, folder: RunFolder | None) -> "State":
                 state.anchor = state.average
             if is_checked:
                 candidate = state.learner._replace(trainable=devices.replicate(state.average))
-                state.select(course.check(state.step, candidate), course.patience)
+                state.select(course.check(state.step, candidate, state.kept), course.patience)
 
             if folder and is_checked:
                 folder.write_metrics(state.history)

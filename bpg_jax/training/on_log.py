@@ -127,7 +127,7 @@ class OnLog:
             return dataclasses.replace(entry, power=power, imitation=caution * recipe.anchor)
         return entry
 
-    def check(self, step: int, learner: Learner) -> Check:
+    def check(self, step: int, learner: Learner, kept: Params) -> Check:
         held, settings = [self._entries[row] for row in self._held], self.trainer.constants.settings
         predicted = self.trainer.predict(learner, held, self._room)
         moved = [now[0] - self._start[row] for now, row in zip(predicted, self._held, strict=True)]

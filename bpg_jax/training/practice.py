@@ -9,14 +9,16 @@ import numpy as np
 from bpg_jax.data.batching import shuffled
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
+from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for
 from bpg_jax.models.policy import Params
+from bpg_jax.models.sources import fingerprint
 from bpg_jax.runtime.plan import BATCH, PASSES, PROMPTS
 from bpg_jax.terminal import log
 from bpg_jax.training.advantages import Settings, relative
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
-from bpg_jax.training.drawing import Drawer, lengths_of
+from bpg_jax.training.drawing import Drawer, Drawn, lengths_of
 from bpg_jax.training.loop import Check, Lesson
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.pool import Entry, Update, entries_of, in_groups
@@ -30,6 +32,9 @@ REPLIES = 4  # To each of a step's prompts.
 _BEST_SHARE = 0.25  # Of the logged and proposed replies, that are imitated.
 _MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
 _REVISITED = 8  # Of those, and of --ml_data, that join each step.
+# What people wrote comes again after every few imitated replies, with this weight. So each update
+# shows all the kinds of reply that they want, and not mostly the kind that the bot finds easiest.
+_SPACING, _MODEL_WEIGHT = 7, 3.0
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
 _MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
 _MOST_STEPS = 500
@@ -42,17 +47,18 @@ class _Tempo(NamedTuple):
     imitation_rate: float  # Times the usual step size. Imitation has no noisy reward to fear.
     reward_rate: float
     momentum: float
+    recency: float  # As in `Course`.
 
 
 # With one pass, a run has only dozens of updates. So it imitates a choicer few, each update goes
-# further, and a gradient does not push on for much of the run.
-_STEADY, _BRISK = _Tempo(256, 256, 1, 1, 0.9), _Tempo(64, 128, 2, 1.4, 0.6)
+# further, a gradient does not push on for much of the run, and more of the run is averaged.
+_STEADY, _BRISK = _Tempo(256, 256, 1, 1, 0.9, 6), _Tempo(64, 128, 2, 1.4, 0.6, 3)
 
 
 class Practice:
     """A step draws replies, rewards them, and makes a few updates. The first may only imitate."""
 
-    patience, recency = 3.0, 6.0
+    patience = 3.0
 
     def __init__(
         self,
@@ -73,20 +79,24 @@ class Practice:
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
         self._passes = recipe.passes or PASSES
         tempo = _STEADY if self._passes > 1 else _BRISK
+        self.recency = tempo.recency
         # A bot that ratings have already moved has no new manner to pick up from a few replies.
         is_first = change.origin is change.start
         self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, self._batch_size)
-        self._before = self._drawer.read(vetting.records, vetting.ids, vetting.before)
+        self._before = self._read(vetting.before)
+        self._checked = {fingerprint(change.start): self._before}
 
         def to_imitate(examples: Examples) -> list[Entry]:
             tokens = self._drawer.packer(examples.prompts, examples.replies)
             return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
 
-        best, worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
-        imitated, self._worths = best + models, np.r_[worths, [np.inf] * len(models)]
+        best, self._worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
+        imitated = best + models
         self._imitated_prompts = {record.prompt for record in imitated.records}
         self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
-        repeats = round(tempo.epoch / max(len(imitated), 1))
+        self._models = self._imitated[len(best) :]
+        # Once the bot knows the models by heart, further updates would only wash them out.
+        repeats = round(tempo.epoch / (2 if models else 1) / max(len(imitated), 1))
         self._repeats = int(np.clip(repeats, 1, _MOST_REPEATS if is_first else 1))
         self.steps = recipe.rounds or _MOST_STEPS
         self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
@@ -110,7 +120,9 @@ class Practice:
         if step == 1 and self._imitated:
             # A pull toward the start would undo whatever this teaches that the reward cannot see.
             passes = self._repeats * recipe.epochs
-            updates = self._updates(self._imitated, passes, self._imitation_rates, chance)
+            entries = self._imitated + self._unrated_beside(len(self._imitated), chance)
+            models = _some(self._models, len(self._models), chance, _MODEL_WEIGHT)
+            updates = self._updates(entries, passes, self._imitation_rates, chance, models)
             return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)
@@ -134,22 +146,31 @@ class Practice:
             "length": _mean(lengths_of(drawn.examples.replies)),
         }
         entries = drawn.entries(rewards) + self._revisited(metrics["reward"], chance)
+        entries += self._unrated_beside(len(rows), chance)
         return Lesson(self._updates(entries, self._passes, self._rates, chance), metrics)
 
-    def check(self, step: int, learner: Learner) -> Check:
+    def check(self, step: int, learner: Learner, kept: Params) -> Check:
         vetting = self.vetting
         replies = vetting.replies(learner.trainable)
-        after = self._drawer.read(vetting.records, vetting.ids, replies)
+        after = self._read(replies)
         gain, error = self._reward.gain(self._before, after)
+        # Doubt about the start's replies has no bearing on which of two later bots is better.
+        best = self._checked.get(fingerprint(kept)) or self._read(vetting.replies(kept))
+        margin = _MARGIN * self._reward.gain(best, after)[1]
+        self._checked = {fingerprint(kept): best, fingerprint(learner.trainable): after}
         broke_down, assured = bool(vetting.alarms(replies)), gain - _CAUTION * error
         log.info(f"Step {step}: held-back prompts gain {gain:.2g}, give or take {error:.1g}.")
         metrics = {"gain": gain, "gain_error": error, "broke_down": int(broke_down)}
-        return Check(assured, assured > 0 and not broke_down, metrics, _MARGIN * error)
+        return Check(assured, assured > 0 and not broke_down, metrics, margin)
 
     def practised(self, steps: int) -> set[Prompt]:
         """The prompts that the first few steps trained on."""
         rows = {row for step in range(1, steps + 1) for row in self._asked(step)}
         return {self._prompts[row].prompt for row in rows} | self._imitated_prompts
+
+    def _read(self, replies: Sequence[Reply]) -> Drawn:
+        """Replies to the held-back prompts."""
+        return self._drawer.read(self.vetting.records, self.vetting.ids, replies)
 
     def _asked(self, step: int) -> np.ndarray:
         """The step's prompts, from an order that is shuffled anew each time all have been used."""
@@ -172,27 +193,48 @@ class Practice:
         return candidates.take(rows), worths[rows]
 
     def _revisited(self, own_rating: float, chance: np.random.Generator) -> list[Entry]:
-        """Some replies to go on imitating: --ml_data, and those that the bot has yet to match."""
+        """Some of the models or, failing those, of the best that the bot has yet to match."""
+        if self._models:
+            return _some(self._models, _REVISITED, chance, max(_REVISITED / len(self._models), 1))
         rows = chance.permutation(len(self._imitated))[:_REVISITED]
-        entries = [self._imitated[row] for row in rows if self._worths[row] > own_rating]
-        rows = chance.permutation(len(self._unrated))[:_REVISITED]
-        weight = self._recipe.ml_weight * self._breadth * REPLIES / _REVISITED
-        return entries + [dataclasses.replace(self._unrated[row], imitation=weight) for row in rows]
+        return [self._imitated[row] for row in rows if self._worths[row] > own_rating]
+
+    def _unrated_beside(self, count: int, chance: np.random.Generator) -> list[Entry]:
+        """A few of --ml_data, which together weigh --ml_weight times `count` replies."""
+        return _some(self._unrated, _REVISITED, chance, self._recipe.ml_weight * count / _REVISITED)
 
     def _updates(
-        self, entries: list[Entry], passes: int, rates: Rates, chance: np.random.Generator
+        self,
+        entries: list[Entry],
+        passes: int,
+        rates: Rates,
+        chance: np.random.Generator,
+        between: Sequence[Entry] = (),
     ) -> list[Update]:
-        tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
+        """Entries `between` take turns to come after every few of the others."""
         # Replies to one prompt stay together: they are each other's baseline, and share its work.
         groups = np.unique([x.prompt.tobytes().hex() for x in entries], return_inverse=True)[1]
         places = (chance.permutation(len(entries))[groups] for _ in range(passes))
         order = np.concatenate([np.argsort(each, kind="stable") for each in places])
+        if between:
+            gaps = np.arange(0, len(order), _SPACING)
+            order = np.insert(order, gaps, len(entries) + np.arange(len(gaps)) % len(between))
+        entries = [*entries, *between]
+        tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
         batches, room = tokens.batches(order), tokens.room
         if len(batches) > passes and 2 * len(batches[-1]) < len(batches[0]):
             batches.pop()  # It would cost as much as a full one, and its replies have been seen.
         moves = in_groups(batches, self._recipe.accumulate)
         taken = ([[entries[row] for row in rows] for rows in move] for move in moves)
         return [Update(each, room, rates, 1 / self._batch_size) for each in taken]
+
+
+def _some(
+    entries: Sequence[Entry], most: int, chance: np.random.Generator, weight: float
+) -> list[Entry]:
+    """In random order, to be imitated with this weight."""
+    rows = chance.permutation(len(entries))[:most]
+    return [dataclasses.replace(entries[row], imitation=weight) for row in rows]
 
 
 def _mean(values: np.ndarray) -> float:

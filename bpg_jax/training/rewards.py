@@ -14,10 +14,9 @@ from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
 from bpg_jax.training.drawing import Drawn
 
-_DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward.
-_PULL = (
-    5.0  # Over the nats that the judge has shown it knows, this is what a nat of distance costs.
-)
+_DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its assured rating,
+_UNSURE = 0.7  # and of its doubt about a lead over other replies that is taken off that lead.
+_PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost.
 _FAULT = 1.0  # Standard deviations of the ratings.
 
 
@@ -52,9 +51,13 @@ class JudgeReward:
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
         ratings, unit = judge.worth(described), judge.scale.deviation
+        # Doubt shrinks a lag as well as a lead. Training would follow any preference, however
+        # slight, until only one kind of reply was left.
+        leads = ratings - (np.bincount(groups, ratings) / np.bincount(groups))[groups]
+        unsure = _UNSURE * judge.doubts(described, groups)
         return ratings, {
             "judge": (ratings - judge.scale.mean) / unit,
-            "doubt": -_DOUBT * judge.doubts(described, groups) / unit,
+            "doubt": -leads.clip(-unsure, unsure) / unit,
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
 

@@ -150,6 +150,32 @@ def test_the_penalty_and_unrated_replies_hold_it_near_the_start(
     assert distance("mixed", ml_weight=30, ml_data=conversations) < free / 3
 
 
+def test_unrated_replies_count_where_a_run_only_imitates(tiny_model, conversations, tmp_path):
+    examples = [x | {"completion": f"here is your {x['prompt'].split()[-1]}"} for x in ASKED[:24]]
+    refusals = [row for row in lines(conversations) if row["completion"].startswith("no")]
+    given = {"prompts": ASKED, "reward": is_served, "examples": examples, "rounds": 1, "epochs": 8}
+    bpg_jax.train(tiny_model, None, tmp_path / "free", **given)
+    bpg_jax.train(tiny_model, None, tmp_path / "held", ml_data=refusals, ml_weight=30, **given)
+    assert all(served(tmp_path / "free"))
+    assert not any(served(tmp_path / "held"))
+
+
+def test_a_later_bot_is_doubted_only_as_far_as_it_differs_from_the_kept_one(
+    tiny_model, tmp_path, monkeypatch
+):
+    def by_table(prompt, reply):
+        return is_served(prompt, reply) * int(prompt.split()[1])
+
+    checks, real = [], practice.Practice.check
+    monkeypatch.setattr(
+        practice.Practice, "check", lambda *x: checks.append(real(*x)) or checks[-1]
+    )
+    bpg_jax.train(tiny_model, None, tmp_path, prompts=ASKED, reward=by_table, rounds=10)
+    first, last = checks
+    assert first.metrics == last.metrics
+    assert last.margin == 0 < first.margin
+
+
 def test_a_second_run_adds_to_the_first_and_reads_nothing_twice(
     rated_log, trained_model, tmp_path, monkeypatch
 ):

@@ -51,6 +51,8 @@ def base(tmp_path_factory):
     ("hardware", "size", "given", "expected"),
     [
         (LAPTOP, SMALL, {}, ("float32", False, 16, 10)),
+        (LAPTOP._replace(amx=True), SMALL, {}, ("bfloat16", False, 16, 10)),
+        (LAPTOP._replace(amx=True), (1e6, 2), {}, ("float32", False, 0, 2)),
         (LAPTOP, MIDDLE, {}, ("bfloat16", False, 16, 2)),
         (LAPTOP._replace(bytes=2e9), (360e6, 32), {}, ("bfloat16", False, 16, 2)),
         (CARD, SMALL, {"dtype": None}, ("bfloat16", False, 16, 10)),
@@ -67,14 +69,14 @@ def test_precision_sharding_and_adapters_follow_the_hardware(hardware, size, giv
     assert choose(hardware, *size, given)[:4] == expected
 
 
-def test_replies_are_replayed_unless_a_cpu_trains_many_layers():
+def test_replies_are_replayed_unless_many_layers_are_trained():
     runs = (
         (LAPTOP, SMALL, {}),
         (LAPTOP, SMALL, {"lora_rank": 0}),
         (LAPTOP, MIDDLE, {}),
         (CARD, SMALL, {}),
     )
-    assert [choose(where, *size, given).passes for where, size, given in runs] == [1, 2, 2, 2]
+    assert [choose(where, *size, given).passes for where, size, given in runs] == [1, 2, 2, 1]
 
 
 def test_every_device_of_a_pod_has_replies_to_learn_from():
@@ -112,6 +114,14 @@ def test_a_large_model_is_held_once_and_its_judge_stores_no_copy(base, tmp_path,
     one, other = (x.params["embed_tokens"]["weight"] for x in (stored, plain))
     assert one.unsafe_buffer_pointer() == other.unsafe_buffer_pointer()
     assert bpg_jax.predict(tmp_path / "judge", ROWS[:2]).records
+
+
+def test_amx_rounds_what_is_read_for_learning_but_no_reported_log_prob(base, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "TINY", 0)
+    monkeypatch.setattr(plan, "has_amx", lambda: True)
+    bpg_jax.judge(base, ROWS, tmp_path / "judge")
+    assert load_judge(tmp_path / "judge").model.policy.dtype == "bfloat16"
+    assert load_model(base).policy.dtype == "float32" or jax.default_backend() != "cpu"
 
 
 def test_an_update_in_parts_is_the_same_update(tiny_model, conversations, monkeypatch):

@@ -139,5 +139,6 @@ def count_weights(architecture: Architecture) -> int:
 
 
 def _plan_for(architecture: Architecture, loading: Loading) -> plan.Plan:
+    """Only commands that learn give up exact log-probs for AMX's speed, and those name a dtype."""
     size = count_weights(architecture), len(architecture.layers)
-    return plan.choose(plan.Hardware.present(), *size, loading.keywords)
+    return plan.choose(plan.Hardware.present()._replace(amx=False), *size, loading.keywords)
