@@ -54,6 +54,11 @@ class Material:
     unrated: Examples = NOTHING  # To go on imitating.
     behaviour_model: Model | None = None
 
+    @property
+    def corrections(self) -> Examples:
+        records = enumerate(self.logged.records)
+        return self.logged.take(row for row, record in records if record.sample_id == CORRECTED)
+
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
@@ -97,7 +102,8 @@ def learn(
             )
             if not judge.summary.trusted:
                 return Outcome(change.base, judge)
-            reward = JudgeReward(judge, reader, logged)
+            has_models = bool(material.examples or material.corrections)
+            reward = JudgeReward(judge, reader, logged, has_models=has_models)
         course = _practice(change, material, reward, recipe, cache_gb, folder)
 
     state = loop.run(course, budget, folder)
@@ -157,9 +163,7 @@ def _practice(
     written = folder.remembered("proposals", proposals) if folder else proposals()
     proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in written]
     held = {record.prompt for record in held_back}
-    models = (material.examples if material.has_new_hints else NOTHING) + logged.take(
-        row for row, record in enumerate(logged.records) if record.sample_id == CORRECTED
-    )
+    models = (material.examples if material.has_new_hints else NOTHING) + material.corrections
     return Practice(
         change,
         reward,

@@ -14,8 +14,8 @@ from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
 from bpg_jax.training.drawing import Drawn
 
-_DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its assured rating,
-_UNSURE = 0.7  # and of its doubt about a lead over other replies that is taken off that lead.
+_DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
+_UNSURE = 0.7  # or, where there are models, off its lead or its lag.
 _PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost.
 _FAULT = 1.0  # Standard deviations of the ratings.
 
@@ -41,8 +41,9 @@ class JudgeReward:
 
     temperature = 0.7
 
-    def __init__(self, judge: Judge, reader: Model, rated: Examples) -> None:
-        self._judge, self._reader = judge, reader
+    def __init__(self, judge: Judge, reader: Model, rated: Examples, *, has_models: bool) -> None:
+        """`has_models` says that the bot has learned from replies that people wrote."""
+        self._judge, self._reader, self._has_models = judge, reader, has_models
         # Like any prior, the pull counts for less as the evidence grows.
         self.distance_cost = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         # Where raters saw replies with a fault, the judge knows what they think of it.
@@ -51,13 +52,17 @@ class JudgeReward:
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
         ratings, unit = judge.worth(described), judge.scale.deviation
-        # Doubt shrinks a lag as well as a lead. Training would follow any preference, however
-        # slight, until only one kind of reply was left.
-        leads = ratings - (np.bincount(groups, ratings) / np.bincount(groups))[groups]
-        unsure = _UNSURE * judge.doubts(described, groups)
+        doubts = judge.doubts(described, groups)
+        if self._has_models:
+            # They show kinds of reply that were seldom rated. Doubt would count against those, and
+            # training would follow the slightest preference until only one kind was left.
+            leads = ratings - (np.bincount(groups, ratings) / np.bincount(groups))[groups]
+            discounts = leads.clip(-_UNSURE * doubts, _UNSURE * doubts)
+        else:
+            discounts = _DOUBT * doubts
         return ratings, {
             "judge": (ratings - judge.scale.mean) / unit,
-            "doubt": -leads.clip(-unsure, unsure) / unit,
+            "doubt": -discounts / unit,
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
 
