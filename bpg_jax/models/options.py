@@ -16,7 +16,7 @@ class Loading(Options):
     dtype: str | None = option(
         None,
         "bfloat16 halves a Hugging Face model's memory, and rounds more. It is the default for a "
-        "large model, and on an accelerator.",
+        "large model, on an accelerator, and for learning on a CPU with AMX.",
         choices=DTYPES,
     )
     max_prompt_tokens: int | None = option(

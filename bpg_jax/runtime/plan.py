@@ -10,7 +10,7 @@ from bpg_jax.core.products import has_amx
 from bpg_jax.runtime import devices, memory
 
 PROMPTS, BATCH = 16, 32  # Prompts in a step of RL, and replies in an update.
-PASSES = 2  # Over a step's replies, where an update costs less than writing fresh ones.
+PASSES = 2  # Over a step's replies, where few layers make an update cheaper than fresh ones.
 LAYERS, RANK = 2, 16  # vLLM serves adapters up to this rank with no further flag.
 TINY = 25_000_000  # Weights. Under this, no choice saves enough to be worth a word.
 _LARGE = 625_000_000  # Past this, float32 and whole trained layers would crowd a laptop.

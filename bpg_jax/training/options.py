@@ -78,7 +78,7 @@ class TrainOptions(_Shared):
     )
     passes: int | None = option(
         None,
-        "Over each step's replies. By default 2, or 1 where fresh replies cost no more.",
+        "Over each step's replies. By default 2, or 1 where over two layers are trained.",
         at_least=1,
         at_most=100,
     )

@@ -15,6 +15,7 @@ from bpg_jax.data.writing import write_records
 from bpg_jax.inference import features, readings
 from bpg_jax.runtime import budget
 from bpg_jax.training import drawing, practice, proposals
+from bpg_jax.training.trainer import Trainer
 from tests.conftest import BRIEF, DISHES
 from tests.support import lines, rewritten, served, weights, without_q
 
@@ -111,6 +112,22 @@ def test_held_back_prompts_are_never_trained_on_however_few(tiny_model, tmp_path
     bpg_jax.train(tiny_model, None, tmp_path, BRIEF, **given)
     assert len(taught) == 3
     assert json.loads((tmp_path / "private/review.json").read_text())["prompts"] == 1
+
+
+def test_every_update_of_imitation_shows_every_example(
+    tiny_model, rated_log, tmp_path, monkeypatch
+):
+    shown, real = [], Trainer.update
+
+    def update(trainer, learner, update):
+        shown.append({x.reply.tobytes() for x in update.batches[0] if x.imitation > 1})
+        return real(trainer, learner, update)
+
+    monkeypatch.setattr(Trainer, "update", update)
+    examples = [{"prompt": f"wants {dish}", "completion": f"your {dish}"} for dish in DISHES[:3]]
+    bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=1)
+    assert len(shown) > 2
+    assert {len(kinds) for kinds in shown} == {3}
 
 
 def test_a_fixed_sentence_that_raters_want_is_learned(tiny_model, tmp_path):

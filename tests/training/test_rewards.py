@@ -1,0 +1,38 @@
+"""How a judge's doubt enters the reward."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from bpg_jax.data.examples import Examples
+from bpg_jax.data.records import Message, Record
+from bpg_jax.judging.observations import RatingScale
+from bpg_jax.training.advantages import relative
+from bpg_jax.training.rewards import JudgeReward
+
+# Two replies to each of three prompts: a sure lead, a slight one, and a tie with an unknown reply.
+WORTHS = np.array([1.5, 0.5, 1.1, 0.9, 1.0, 1.0])
+DOUBTS = np.array([0.2, 0.2, 0.2, 0.2, 0.1, 0.5])
+GROUPS = np.arange(6) // 2
+
+
+def pushes(*, has_models):
+    judge = SimpleNamespace(
+        describe=lambda *_: None,
+        worth=lambda _: WORTHS,
+        doubts=lambda *_: DOUBTS,
+        scale=RatingScale(1.0, 0.5, 0.0, 2.0),
+        summary=SimpleNamespace(information=100),
+    )
+    replies = Examples([Record(prompt=(Message("user", "Hi"),), completion="Hello")] * 6, [], [])
+    reward = JudgeReward(judge, None, replies, has_models=has_models)
+    _, terms = reward.terms(SimpleNamespace(examples=replies, readings=None), GROUPS)
+    return np.sign(relative(sum(terms.values()), GROUPS).round(6)).tolist()
+
+
+def test_the_better_known_of_two_equal_replies_is_favoured():
+    assert pushes(has_models=False) == [1, -1, 1, -1, 1, -1]
+
+
+def test_what_people_wrote_is_given_up_only_for_a_sure_lead():
+    assert pushes(has_models=True) == [1, -1, 0, 0, 0, 0]
