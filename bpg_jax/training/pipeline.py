@@ -102,8 +102,8 @@ def learn(
             )
             if not judge.summary.trusted:
                 return Outcome(change.base, judge)
-            has_models = bool(material.examples or material.corrections)
-            reward = JudgeReward(judge, reader, logged, has_models=has_models)
+            has_written = bool(material.examples or material.corrections)
+            reward = JudgeReward(judge, reader, logged, has_written=has_written)
         course = _practice(change, material, reward, recipe, cache_gb, folder)
 
     state = loop.run(course, budget, folder)
@@ -148,22 +148,16 @@ def _practice(
         follows = (
             isinstance(start.tokenizer, ChatTokenizer) and any(hints) and material.has_new_hints
         )
-        writers = [(model_writer(start, recipe.seed), _OWN)] * follows + [
-            (material.teacher, _TAUGHT)
-        ]
+        writers = [(model_writer(start, recipe.seed), _OWN)] if follows else []
+        writers += [(material.teacher, _TAUGHT)] if material.teacher else []
         asked = [opened_with(start.tokenizer.system, record.prompt) for record in prompts]
-        return [
-            x
-            for write, each in writers
-            if write
-            for x in propose(write, each, asked, *hints, limit)
-        ]
+        return [x for write, each in writers for x in propose(write, each, asked, *hints, limit)]
 
     # Each is kept as a reply to the plain prompt, so the trained bot needs no hints.
-    written = folder.remembered("proposals", proposals) if folder else proposals()
-    proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in written]
+    texts = folder.remembered("proposals", proposals) if folder else proposals()
+    proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in texts]
     held = {record.prompt for record in held_back}
-    models = (material.examples if material.has_new_hints else NOTHING) + material.corrections
+    written = (material.examples if material.has_new_hints else NOTHING) + material.corrections
     return Practice(
         change,
         reward,
@@ -171,7 +165,7 @@ def _practice(
         Vetting(change, held_back, limit),
         recipe,
         candidates=logged + (encode_for(start, proposed) if proposed else NOTHING),
-        models=models.take(row for row, x in enumerate(models.records) if x.prompt not in held),
+        written=written.take(row for row, x in enumerate(written.records) if x.prompt not in held),
         unrated=material.unrated,
         cache_gb=cache_gb,
     )

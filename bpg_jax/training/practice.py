@@ -1,6 +1,5 @@
 """The default course: imitate the best replies in hand, then RL on the bot's own fresh ones."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from bpg_jax.training.advantages import Settings, relative
 from bpg_jax.training.change import Change
 from bpg_jax.training.critic import critic_setup
 from bpg_jax.training.drawing import Drawer, Drawn, lengths_of
+from bpg_jax.training.imitation import Imitation, best_rows
 from bpg_jax.training.loop import Check, Lesson
 from bpg_jax.training.optimiser import Rates
 from bpg_jax.training.pool import Entry, Update, entries_of, in_groups
@@ -29,12 +29,8 @@ from bpg_jax.training.trainer import Trainer
 from bpg_jax.training.vetting import Vetting
 
 REPLIES = 4  # To each of a step's prompts.
-_BEST_SHARE = 0.25  # Of the logged and proposed replies, that are imitated.
-_MOST_REPEATS = 4  # Of a few such replies in an epoch, which would otherwise make too few updates.
-_REVISITED = 8  # Of those, and of --ml_data, that join each step.
-# What people wrote comes again after every few imitated replies, with this weight. So each update
-# shows all the kinds of reply that they want, and not mostly the kind that the bot finds easiest.
-_SPACING, _MODEL_WEIGHT = 7, 3.0
+_MOST_REPEATS = 4  # Of a few imitated replies in an epoch, which would else make too few updates.
+_SPACING = 7  # Imitated replies between two reminders.
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
 _MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
 _MOST_STEPS = 500
@@ -69,11 +65,11 @@ class Practice:
         recipe: Recipe,
         *,
         candidates: Examples,
-        models: Examples,
+        written: Examples,
         unrated: Examples,
         cache_gb: float,
     ) -> None:
-        """All `models` are imitated, and those `candidates` that beat the bot's own replies."""
+        """It imitates all the `written`, and those `candidates` that beat its own replies."""
         self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
@@ -86,23 +82,30 @@ class Practice:
         self._before = self._read(vetting.before)
         self._checked = {fingerprint(change.start): self._before}
 
-        def to_imitate(examples: Examples) -> list[Entry]:
+        def entries(examples: Examples) -> list[Entry]:
+            if not examples:
+                return []
             tokens = self._drawer.packer(examples.prompts, examples.replies)
             return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
 
-        best, self._worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
-        imitated = best + models
-        self._imitated_prompts = {record.prompt for record in imitated.records}
-        self._imitated, self._unrated = (to_imitate(x) if x else [] for x in (imitated, unrated))
-        self._models = self._imitated[len(best) :]
-        # Once the bot knows the models by heart, further updates would only wash them out.
-        repeats = round(tempo.epoch / (2 if models else 1) / max(len(imitated), 1))
+        best, worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
+        imitated = entries(best + written)
+        self._imitated_prompts = {record.prompt for record in (best + written).records}
+        self._imitation = Imitation(
+            best=imitated[: len(best)],
+            worths=worths,
+            written=imitated[len(best) :],
+            unrated=entries(unrated),
+            ml_weight=recipe.ml_weight,
+        )
+        # Once the bot knows the written replies by heart, further updates would wash them out.
+        repeats = round(tempo.epoch / (2 if written else 1) / max(len(imitated), 1))
         self._repeats = int(np.clip(repeats, 1, _MOST_REPEATS if is_first else 1))
         self.steps = recipe.rounds or _MOST_STEPS
         self.checks = {round(1.6**power) for power in range(4, 40)} | ({1} if imitated else set())
 
         greedy = self._before.entries(np.zeros(len(vetting.ids)))
-        length = float(lengths_of([x.reply for x in self._imitated or greedy]).mean())
+        length = float(lengths_of([x.reply for x in imitated or greedy]).mean())
         critic = critic_setup(start, greedy, 0.5) if recipe.critic == "gtd" else None
         settings = Settings(length, recipe.lam, recipe.clip)
         self.trainer = Trainer(change, recipe.compiled, settings, critic=critic)
@@ -115,15 +118,14 @@ class Practice:
         )
 
     def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:
-        recipe, reward = self._recipe, self._reward
+        recipe, reward, imitation = self._recipe, self._reward, self._imitation
         chance = np.random.default_rng([recipe.seed, step])
-        if step == 1 and self._imitated:
-            # A pull toward the start would undo whatever this teaches that the reward cannot see.
+        if step == 1 and imitation:
+            entries, reminders = imitation.epoch(chance), imitation.reminders(chance)
             passes = self._repeats * recipe.epochs
-            entries = self._imitated + self._unrated_beside(len(self._imitated), chance)
-            models = _some(self._models, len(self._models), chance, _MODEL_WEIGHT)
-            updates = self._updates(entries, passes, self._imitation_rates, chance, models)
-            return Lesson(updates, {"imitated": len(self._imitated)}, sets_anchor=True)
+            updates = self._updates(entries, passes, self._imitation_rates, chance, reminders)
+            # A pull toward the start would undo whatever this teaches that the reward cannot see.
+            return Lesson(updates, {"imitated": len(imitation)}, sets_anchor=True)
 
         rows = np.repeat(self._asked(step), REPLIES)
         asked = [self._prompts[row] for row in rows], [self._ids[row] for row in rows]
@@ -145,8 +147,7 @@ class Practice:
             "distance": _mean(distances),
             "length": _mean(lengths_of(drawn.examples.replies)),
         }
-        entries = drawn.entries(rewards) + self._revisited(metrics["reward"], chance)
-        entries += self._unrated_beside(len(rows), chance)
+        entries = drawn.entries(rewards) + imitation.beside(len(rows), metrics["reward"], chance)
         return Lesson(self._updates(entries, self._passes, self._rates, chance), metrics)
 
     def check(self, step: int, learner: Learner, kept: Params) -> Check:
@@ -186,22 +187,8 @@ class Practice:
         worths = self._reward.assured(candidates)
         bar = _mean(self._reward.assured(self._before.examples, self._before))
         held = {record.prompt for record in self.vetting.records}
-        usable = [x.finished and x.prompt not in held for x in candidates.records]
-        order = np.argsort(-worths, kind="stable")
-        is_best = (worths >= worths[order[int(_BEST_SHARE * len(order))]]) & (worths > bar)
-        rows = order[(usable & is_best)[order]][:most]
+        rows = best_rows(candidates, worths, bar, held)[:most]
         return candidates.take(rows), worths[rows]
-
-    def _revisited(self, own_rating: float, chance: np.random.Generator) -> list[Entry]:
-        """Some of the models or, failing those, of the best that the bot has yet to match."""
-        if self._models:
-            return _some(self._models, _REVISITED, chance, max(_REVISITED / len(self._models), 1))
-        rows = chance.permutation(len(self._imitated))[:_REVISITED]
-        return [self._imitated[row] for row in rows if self._worths[row] > own_rating]
-
-    def _unrated_beside(self, count: int, chance: np.random.Generator) -> list[Entry]:
-        """A few of --ml_data, which together weigh --ml_weight times `count` replies."""
-        return _some(self._unrated, _REVISITED, chance, self._recipe.ml_weight * count / _REVISITED)
 
     def _updates(
         self,
@@ -209,17 +196,17 @@ class Practice:
         passes: int,
         rates: Rates,
         chance: np.random.Generator,
-        between: Sequence[Entry] = (),
+        reminders: Sequence[Entry] = (),
     ) -> list[Update]:
-        """Entries `between` take turns to come after every few of the others."""
+        """The `reminders` take turns to come after every few of the others."""
         # Replies to one prompt stay together: they are each other's baseline, and share its work.
         groups = np.unique([x.prompt.tobytes().hex() for x in entries], return_inverse=True)[1]
         places = (chance.permutation(len(entries))[groups] for _ in range(passes))
         order = np.concatenate([np.argsort(each, kind="stable") for each in places])
-        if between:
+        if reminders:
             gaps = np.arange(0, len(order), _SPACING)
-            order = np.insert(order, gaps, len(entries) + np.arange(len(gaps)) % len(between))
-        entries = [*entries, *between]
+            order = np.insert(order, gaps, len(entries) + np.arange(len(gaps)) % len(reminders))
+        entries = [*entries, *reminders]
         tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
         batches, room = tokens.batches(order), tokens.room
         if len(batches) > passes and 2 * len(batches[-1]) < len(batches[0]):
@@ -227,14 +214,6 @@ class Practice:
         moves = in_groups(batches, self._recipe.accumulate)
         taken = ([[entries[row] for row in rows] for rows in move] for move in moves)
         return [Update(each, room, rates, 1 / self._batch_size) for each in taken]
-
-
-def _some(
-    entries: Sequence[Entry], most: int, chance: np.random.Generator, weight: float
-) -> list[Entry]:
-    """In random order, to be imitated with this weight."""
-    rows = chance.permutation(len(entries))[:most]
-    return [dataclasses.replace(entries[row], imitation=weight) for row in rows]
 
 
 def _mean(values: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from bpg_jax.models.policy import Model
 from bpg_jax.training.drawing import Drawn
 
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
-_UNSURE = 0.7  # or, where there are models, off its lead or its lag.
+_UNSURE = 0.7  # or, where people wrote replies, off its lead or its lag.
 _PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost.
 _FAULT = 1.0  # Standard deviations of the ratings.
 
@@ -41,9 +41,9 @@ class JudgeReward:
 
     temperature = 0.7
 
-    def __init__(self, judge: Judge, reader: Model, rated: Examples, *, has_models: bool) -> None:
-        """`has_models` says that the bot has learned from replies that people wrote."""
-        self._judge, self._reader, self._has_models = judge, reader, has_models
+    def __init__(self, judge: Judge, reader: Model, rated: Examples, *, has_written: bool) -> None:
+        """`has_written` says that the bot has learned from replies that people wrote."""
+        self._judge, self._reader, self._has_written = judge, reader, has_written
         # Like any prior, the pull counts for less as the evidence grows.
         self.distance_cost = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         # Where raters saw replies with a fault, the judge knows what they think of it.
@@ -53,7 +53,7 @@ class JudgeReward:
         judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
         ratings, unit = judge.worth(described), judge.scale.deviation
         doubts = judge.doubts(described, groups)
-        if self._has_models:
+        if self._has_written:
             # They show kinds of reply that were seldom rated. Doubt would count against those, and
             # training would follow the slightest preference until only one kind was left.
             leads = ratings - (np.bincount(groups, ratings) / np.bincount(groups))[groups]

@@ -72,7 +72,7 @@ class Ours:
             vetting,
             self._recipe,
             candidates=NOTHING,
-            models=NOTHING,
+            written=NOTHING,
             unrated=NOTHING,
             cache_gb=8,
         )

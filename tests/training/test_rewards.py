@@ -16,7 +16,7 @@ DOUBTS = np.array([0.2, 0.2, 0.2, 0.2, 0.1, 0.5])
 GROUPS = np.arange(6) // 2
 
 
-def pushes(*, has_models):
+def pushes(*, has_written):
     judge = SimpleNamespace(
         describe=lambda *_: None,
         worth=lambda _: WORTHS,
@@ -25,14 +25,14 @@ def pushes(*, has_models):
         summary=SimpleNamespace(information=100),
     )
     replies = Examples([Record(prompt=(Message("user", "Hi"),), completion="Hello")] * 6, [], [])
-    reward = JudgeReward(judge, None, replies, has_models=has_models)
+    reward = JudgeReward(judge, None, replies, has_written=has_written)
     _, terms = reward.terms(SimpleNamespace(examples=replies, readings=None), GROUPS)
     return np.sign(relative(sum(terms.values()), GROUPS).round(6)).tolist()
 
 
 def test_the_better_known_of_two_equal_replies_is_favoured():
-    assert pushes(has_models=False) == [1, -1, 1, -1, 1, -1]
+    assert pushes(has_written=False) == [1, -1, 1, -1, 1, -1]
 
 
 def test_what_people_wrote_is_given_up_only_for_a_sure_lead():
-    assert pushes(has_models=True) == [1, -1, 0, 0, 0, 0]
+    assert pushes(has_written=True) == [1, -1, 0, 0, 0, 0]
