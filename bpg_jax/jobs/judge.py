@@ -59,7 +59,7 @@ def judge(
     records, criteria = read_feedback(data, columns), weights_in(columns)
     encoder = load_encoder(options.encoder)
     usual = planning.usual(model)
-    loading = options.keywords | {"dtype": options.dtype or usual.dtype}
+    loading = dataclasses.replace(options, dtype=options.dtype or usual.dtype).keywords
     # With adapters, the judge's copy of the model is saved without its weights.
     reader = load_model(model, lora_rank=usual.lora_rank, replies=records, **loading)
     reader = with_system(reader, columns.system)

@@ -76,8 +76,8 @@ def propose(
         [] if examples is None else material.read_beside(read_replies, examples, columns),
         read_rubric(rubric),
     )
-    dtype = loading.dtype or planning.usual(model).dtype
-    bot = load_model(model, replies=taught.feedback, **loading.keywords | {"dtype": dtype})
+    loading = dataclasses.replace(loading, dtype=loading.dtype or planning.usual(model).dtype)
+    bot = load_model(model, replies=taught.feedback, **loading.keywords)
     bot = with_system(bot, columns.system)
     asked = material.practice_prompts(bot, prompts, columns, options.seed)
     writer, _ = material.teacher_of(teacher, teacher_url, teacher_model, recipe)
