@@ -90,8 +90,8 @@ class Logs:
         ]
 
     def _bank(self, name: str, prompts: Iterable[Messages]) -> list[Row]:
-        path, dtype = self.folder / f"bank-{name}.jsonl", planning.usual(self.model).dtype
-        return replies(self.model, prompts, path, _REPLIES_A_PROMPT, temperature=1, dtype=dtype)
+        path = self.folder / f"bank-{name}.jsonl"
+        return replies(self.model, prompts, path, temperature=1, each=_REPLIES_A_PROMPT)
 
     def _rated(self, rows: list[Row], seed: list[int]) -> list[Row]:
         chance = np.random.default_rng(seed)
@@ -107,10 +107,11 @@ def replies(
     model: str | pathlib.Path,
     prompts: Iterable[Messages],
     path: pathlib.Path,
+    *,
+    temperature: float = 0,
     each: int = 1,
-    **given: Any,
 ) -> list[Row]:
-    """`each` replies to each prompt, greedy unless `given` says otherwise, and kept in `path`.
+    """`each` replies to each prompt. Only those that `path` still lacks are drawn.
 
     Another process draws them: a training run's peak memory would count a model held by this one.
     """
@@ -121,7 +122,9 @@ def replies(
         data, out = path.with_suffix(".asked.jsonl"), path.with_suffix(".drawn.jsonl")
         write_records(data, ({"prompt": prompt} for prompt in missing))
         settings: Row = {"model": model, "data": data, "out": out, "overwrite": True}
-        settings |= {"temperature": 0, "max_tokens": MAX_TOKENS, "num_samples": each} | given
+        settings |= {"temperature": temperature, "max_tokens": MAX_TOKENS, "num_samples": each}
+        if temperature:  # A log needs no exact log-probs, so it takes training's quicker precision.
+            settings["dtype"] = planning.usual(model).dtype
         flags = [f"--{name}={value}" for name, value in settings.items()]
         subprocess.run([*processes.BPG, "sample", *flags], stdout=sys.stderr, check=True)
         write_records(path, drawn := drawn + read_rows(out))
