@@ -35,15 +35,20 @@ class Rewarded(NamedTuple):
     mask: Array
 
 
-def relative(rewards: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each reward less its group's mean, in standard deviations. An unknown one, NaN, becomes 0.
+def leads(rewards: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each reward less its group's mean. An unknown one, NaN, becomes 0.
 
     Among replies to one prompt this cancels all that the prompt itself earns.
     """
     known = np.isfinite(rewards)
     filled = np.where(known, rewards, 0)
     means = np.bincount(groups, filled) / np.maximum(np.bincount(groups, known), 1)
-    centred = known * (filled - means[groups])
+    return known * (filled - means[groups])
+
+
+def relative(rewards: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The `leads`, in standard deviations."""
+    centred = leads(rewards, groups)
     return centred / max(centred.std(), 1e-3)
 
 

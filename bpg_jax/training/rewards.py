@@ -12,6 +12,7 @@ from bpg_jax.data.words import repeats_a_phrase, words
 from bpg_jax.inference.readings import read
 from bpg_jax.judging.judge import Judge
 from bpg_jax.models.policy import Model
+from bpg_jax.training.advantages import leads
 from bpg_jax.training.drawing import Drawn
 
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
@@ -56,8 +57,7 @@ class JudgeReward:
         if self._has_written:
             # They show kinds of reply that were seldom rated. Doubt would count against those, and
             # training would follow the slightest preference until only one kind was left.
-            leads = ratings - (np.bincount(groups, ratings) / np.bincount(groups))[groups]
-            discounts = leads.clip(-_UNSURE * doubts, _UNSURE * doubts)
+            discounts = leads(ratings, groups).clip(-_UNSURE * doubts, _UNSURE * doubts)
         else:
             discounts = _DOUBT * doubts
         return ratings, {
