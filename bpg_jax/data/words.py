@@ -7,7 +7,7 @@ import regex
 # These scripts put no spaces between words, so each letter, with its marks, stands for one.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+"
-_WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_LETTERS}(?:['’]{_LETTERS})*", regex.VERSION1)
+WORD = regex.compile(rf"{_UNSPACED}\p{{M}}*|{_LETTERS}(?:['’]{_LETTERS})*", regex.VERSION1)
 _IS_UNSPACED = regex.compile(_UNSPACED)
 _PHRASE = 3  # Words,
 _LETTERS_A_WORD = 3  # or this many times as many letters of a script without spaces.
@@ -15,7 +15,7 @@ _LETTERS_A_WORD = 3  # or this many times as many letters of a script without sp
 
 def words(text: str) -> list[str]:
     """In lower case."""
-    return _WORD.findall(text.lower())
+    return WORD.findall(text.lower())
 
 
 def repeats_a_phrase(reply: Sequence[str]) -> bool:

@@ -19,7 +19,8 @@ class Budget:
     """
 
     def __init__(self, minutes: float | None = None) -> None:
-        self.minutes, self._steps, self._last_step = minutes, 0, 0
+        self.minutes, self._last_step = minutes, 0
+        self._durations: list[float] = []
         self._began = self._stepped = time.monotonic()
         self._path: pathlib.Path | None = None
 
@@ -35,16 +36,17 @@ class Budget:
 
     def resume(self, seconds: float) -> None:
         """Called as the steps begin. However long reading took, they get half of the time."""
-        self._stepped, self._steps = time.monotonic(), 0
+        self._stepped, self._durations = time.monotonic(), []
         self._began = self._stepped - (seconds or min(self.seconds, 30 * (self.minutes or 0)))
 
     def ends_after(self, step: int) -> bool:
         if not self.minutes:
             return False
-        self._steps += 1
         before, self._stepped = self._stepped, time.monotonic()
-        # The first steps imitate and compile, so each takes as long as several later ones.
-        reserve = min(self._steps, _RESERVE) * (self._stepped - before)
+        self._durations.append(self._stepped - before)
+        # Some steps also imitate, compile or check, and take as long as several others.
+        latest = self._durations[-_RESERVE:]
+        reserve = len(latest) * min(latest)
         is_spent = self.seconds + reserve > 60 * self.minutes
         ends = devices.any_host(step >= self._last_step if self._last_step else is_spent)
         if ends and self._path:

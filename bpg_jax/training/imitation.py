@@ -29,14 +29,15 @@ class Imitation:
     best: list[Entry]
     worths: np.ndarray  # Of the best.
     written: list[Entry]  # Examples, and raters' corrections.
+    varied: list[Entry]  # Copies of the examples, with other particulars.
     unrated: list[Entry]
     ml_weight: float
 
     def __len__(self) -> int:
-        return len(self.best) + len(self.written)
+        return len(self.best) + len(self.written) + len(self.varied)
 
     def epoch(self, chance: np.random.Generator) -> list[Entry]:
-        return self.best + self.written + self._unrated_beside(len(self), chance)
+        return self.best + self.written + self.varied + self._unrated_beside(len(self), chance)
 
     def reminders(self, chance: np.random.Generator) -> list[Entry]:
         """The written replies, to come again and again.
@@ -49,9 +50,9 @@ class Imitation:
 
     def beside(self, count: int, rating: float, chance: np.random.Generator) -> list[Entry]:
         """Some to join a step's `count` fresh replies, which have this mean rating."""
-        if self.written:
-            weight = float(np.clip(_REVISITED / len(self.written), 1, _HEAVIEST))
-            entries = _some(self.written, _REVISITED, weight, chance)
+        if models := self.written + self.varied:
+            weight = float(np.clip(_REVISITED / len(models), 1, _HEAVIEST))
+            entries = _some(models, _REVISITED, weight, chance)
         else:
             rows = chance.permutation(len(self.best))[:_REVISITED]
             entries = [self.best[row] for row in rows if self.worths[row] > rating]

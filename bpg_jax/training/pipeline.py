@@ -28,7 +28,7 @@ from bpg_jax.training import loop
 from bpg_jax.training.change import Change
 from bpg_jax.training.on_log import OnLog
 from bpg_jax.training.practice import Practice
-from bpg_jax.training.proposals import Writer, model_writer, propose
+from bpg_jax.training.proposals import Writer, model_writer, propose, variants
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import FunctionReward, JudgeReward, Reward
 from bpg_jax.training.vetting import MOST_PROMPTS, Vetting
@@ -157,15 +157,22 @@ def _practice(
     texts = folder.remembered("proposals", proposals) if folder else proposals()
     proposed = [dataclasses.replace(prompts[row], completion=text) for row, text in texts]
     held = {record.prompt for record in held_back}
-    written = (material.examples if material.has_new_hints else NOTHING) + material.corrections
+    examples, corrections = (
+        each.take(row for row, record in enumerate(each.records) if record.prompt not in held)
+        for each in (material.examples if material.has_new_hints else NOTHING, material.corrections)
+    )
+    vetting = Vetting(change, held_back, limit)
+    own = [reply.text for reply in vetting.before]
+    varied = variants(start, examples.records, prompts, own, recipe.seed)
     return Practice(
         change,
         reward,
         prompts,
-        Vetting(change, held_back, limit),
+        vetting,
         recipe,
         candidates=logged + (encode_for(start, proposed) if proposed else NOTHING),
-        written=written.take(row for row, x in enumerate(written.records) if x.prompt not in held),
+        written=examples + corrections,
+        varied=encode_for(start, varied) if varied else NOTHING,
         unrated=material.unrated,
         cache_gb=cache_gb,
     )

@@ -66,10 +66,11 @@ class Practice:
         *,
         candidates: Examples,
         written: Examples,
+        varied: Examples,
         unrated: Examples,
         cache_gb: float,
     ) -> None:
-        """It imitates all the `written`, and those `candidates` that beat its own replies."""
+        """It imitates the `written`, `varied` copies, and `candidates` that beat its replies."""
         self._reward, self.vetting, self._recipe, start = reward, vetting, recipe, change.base
         self._prompts, self._ids = prompts, encode_for(start, prompts).prompts
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
@@ -88,13 +89,15 @@ class Practice:
             tokens = self._drawer.packer(examples.prompts, examples.replies)
             return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
 
-        best, worths = self._best(candidates, tempo.most_imitated // (1 if is_first else 2))
-        imitated = entries(best + written)
+        most = tempo.most_imitated // (1 if is_first and not varied else 2)
+        best, worths = self._best(candidates, most)
+        imitated = entries(best + written + varied)
         self._imitated_prompts = {record.prompt for record in (best + written).records}
         self._imitation = Imitation(
             best=imitated[: len(best)],
             worths=worths,
-            written=imitated[len(best) :],
+            written=imitated[len(best) : len(best) + len(written)],
+            varied=imitated[len(best) + len(written) :],
             unrated=entries(unrated),
             ml_weight=recipe.ml_weight,
         )

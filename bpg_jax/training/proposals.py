@@ -1,11 +1,15 @@
 """Replies that the bot would not write by itself. RL can only favour what it has seen."""
 
+import functools
+import random
 from collections.abc import Callable, Sequence
 
 from bpg_jax.data.records import Message, Prompt, Record
 from bpg_jax.data.tokens.reasoning import joined
+from bpg_jax.data.variants import Varier
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.sampling import sample_replies
+from bpg_jax.inference.word_vectors import word_vectors
 from bpg_jax.models.policy import Model
 
 # From prompts and a limit in tokens to each one's reply, and whether it was finished.
@@ -14,6 +18,8 @@ Writer = Callable[[Sequence[Prompt], int], list[tuple[str, bool]]]
 _PROMPTS = 64
 _SHOWN = 5  # Examples in a prompt, at most.
 _TEMPERATURE = 0.6
+_VARIANTS, _VARIANTS_EACH = 96, 32  # At most: of all the examples, and of one.
+_LENDING = 2000  # Prompts whose words the variants may use.
 
 
 def model_writer(
@@ -42,6 +48,22 @@ def propose(
     written = write([hinted(asked[row], rubric, examples) for row in rows], limit)
     pairs = zip(rows, written, strict=True)
     return list(dict.fromkeys((row, text) for row, (text, finished) in pairs if finished))
+
+
+def variants(
+    model: Model,
+    examples: Sequence[Record],
+    prompts: Sequence[Record],
+    replies: Sequence[str],
+    seed: int,
+) -> list[Record]:
+    """Of a few examples, with particulars from `prompts`. Many examples are varied enough."""
+    if not 0 < len(examples) <= _VARIANTS:
+        return []
+    vary = Varier(examples, prompts[:_LENDING], replies, functools.partial(word_vectors, model))
+    each, chance = min(_VARIANTS // len(examples), _VARIANTS_EACH), random.Random(seed)
+    copies = [vary(example, chance) for example in examples for _ in range(each)]
+    return [copy for copy in dict.fromkeys(copies) if copy not in examples]
 
 
 def hinted(prompt: Prompt, rubric: str, examples: Sequence[Record]) -> Prompt:

@@ -1,5 +1,6 @@
 """What a reply earns: a judge's opinion or a team's function, as named terms that are summed."""
 
+import functools
 from collections.abc import Callable
 from typing import Protocol
 
@@ -19,6 +20,7 @@ _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off i
 _UNSURE = 0.7  # or, where people wrote replies, off its lead or its lag.
 _PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost.
 _FAULT = 1.0  # Standard deviations of the ratings.
+_REMEMBERED = 16_384  # A function's latest ratings.
 
 
 class Reward(Protocol):
@@ -83,7 +85,8 @@ class FunctionReward:
     temperature, distance_cost = 1.0, 0.02
 
     def __init__(self, function: Callable[[Record], float | None]) -> None:
-        self._function = function
+        # Each check sets new replies against the same earlier ones.
+        self._function = functools.lru_cache(_REMEMBERED)(function)
 
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         ratings = self.assured(replies.examples)
