@@ -163,7 +163,8 @@ def _practice(
     )
     vetting = Vetting(change, held_back, limit)
     own = [reply.text for reply in vetting.before]
-    varied = variants(start, examples.records, prompts, own, recipe.seed)
+    copies = variants(start, examples.records, prompts, own, recipe.seed)
+    varied = [copy for copy in copies if copy.prompt not in held]
     return Practice(
         change,
         reward,

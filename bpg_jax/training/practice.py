@@ -91,8 +91,8 @@ class Practice:
 
         most = tempo.most_imitated // (1 if is_first and not varied else 2)
         best, worths = self._best(candidates, most)
-        imitated = entries(best + written + varied)
-        self._imitated_prompts = {record.prompt for record in (best + written).records}
+        imitated = entries(chosen := best + written + varied)
+        self._imitated_prompts = {record.prompt for record in chosen.records}
         self._imitation = Imitation(
             best=imitated[: len(best)],
             worths=worths,

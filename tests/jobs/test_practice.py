@@ -10,11 +10,12 @@ import pytest
 
 import bpg_jax
 from bpg_jax import RunOptions, UserError
+from bpg_jax.data import variants
 from bpg_jax.data.records import Message, Record
 from bpg_jax.data.writing import write_records
 from bpg_jax.inference import features, readings
 from bpg_jax.runtime import budget
-from bpg_jax.training import drawing, practice, proposals
+from bpg_jax.training import drawing, pipeline, practice, proposals
 from bpg_jax.training.trainer import Trainer
 from tests.conftest import BRIEF, DISHES
 from tests.support import lines, rewritten, served, weights, without_q
@@ -98,20 +99,45 @@ def test_one_pass_makes_fewer_updates_and_still_learns(tiny_model, tmp_path):
 
 
 def test_held_back_prompts_are_never_trained_on_however_few(tiny_model, tmp_path, monkeypatch):
-    taught, real = set(), practice.Practice._updates
+    taught, held, real = set(), set(), practice.Practice._updates
 
     def updates(course, entries, *rest):
-        taught.update(x.prompt.tobytes() for x in entries)
+        taught.update(tuple(x.prompt) for x in entries)
+        held.update(map(tuple, course.vetting.ids))
         return real(course, entries, *rest)
 
     monkeypatch.setattr(practice.Practice, "_updates", updates)
     examples = [
         row | {"completion": f"here is your {row['prompt'].split()[-1]}"} for row in ASKED[:4]
     ]
+    # Nor as an example's variant, which may come out the same by chance.
+    copies = [Record(prompt=(Message("user", x["prompt"]),), completion="no") for x in ASKED[:4]]
+    monkeypatch.setattr(pipeline, "variants", lambda *_: copies)
     given = {"prompts": ASKED[:4], "reward": is_served, "examples": examples}
     bpg_jax.train(tiny_model, None, tmp_path, BRIEF, **given)
-    assert len(taught) == 3
+    assert (len(taught), len(held), taught & held) == (3, 1, set())
     assert json.loads((tmp_path / "private/review.json").read_text())["prompts"] == 1
+
+
+def test_one_example_teaches_its_manner_and_not_its_words(tiny_model, tmp_path, monkeypatch):
+    def copied(prompt, reply):
+        return reply == f"your {prompt.split()[-1]} is here"
+
+    def share(name):
+        example = {
+            "prompt": f"table 3 wants {DISHES[0]}",
+            "completion": f"your {DISHES[0]} is here",
+        }
+        given = {"prompts": ASKED, "reward": copied, "examples": [example], "learning_rate": 0.003}
+        bpg_jax.train(tiny_model, None, tmp_path / name, rounds=1, epochs=20, **given)
+        return np.mean(
+            [*map(copied, (x["prompt"] for x in ASKED), replies(tmp_path / name, ASKED))]
+        )
+
+    monkeypatch.setattr(variants, "_COMMON", 0.5)  # There are so few dishes.
+    varied = share("varied")
+    monkeypatch.setattr(pipeline, "variants", lambda *_: [])
+    assert share("alone") < 0.5 < 0.8 < varied
 
 
 def test_every_update_of_imitation_shows_every_example(
@@ -127,7 +153,7 @@ def test_every_update_of_imitation_shows_every_example(
     examples = [{"prompt": f"wants {dish}", "completion": f"your {dish}"} for dish in DISHES[:3]]
     bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=1)
     assert len(shown) > 2
-    assert {len(kinds) for kinds in shown} == {3}
+    assert {len(kinds) for kinds in shown[:-1]} == {3}  # The last may be half empty.
 
 
 def test_a_fixed_sentence_that_raters_want_is_learned(tiny_model, tmp_path):

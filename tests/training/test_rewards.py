@@ -1,4 +1,4 @@
-"""How a judge's doubt enters the reward."""
+"""How a judge's doubt enters the reward, and how often a function is called."""
 
 from types import SimpleNamespace
 
@@ -8,7 +8,7 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Message, Record
 from bpg_jax.judging.observations import RatingScale
 from bpg_jax.training.advantages import relative
-from bpg_jax.training.rewards import JudgeReward
+from bpg_jax.training.rewards import FunctionReward, JudgeReward
 
 # Two replies to each of three prompts: a sure lead, a slight one, and a tie with an unknown reply.
 WORTHS = np.array([1.5, 0.5, 1.1, 0.9, 1.0, 1.0])
@@ -36,3 +36,12 @@ def test_the_better_known_of_two_equal_replies_is_favoured():
 
 def test_what_people_wrote_is_given_up_only_for_a_sure_lead():
     assert pushes(has_written=True) == [1, -1, 0, 0, 0, 0]
+
+
+def test_a_function_is_asked_about_each_reply_once():
+    asked = []
+    reward = FunctionReward(lambda x: asked.append(x.completion) or len(x.completion))
+    records = [Record(prompt=(Message("user", "Hi"),), completion=x) for x in ("a", "bb", "a")]
+    for _ in range(2):
+        assert reward.assured(Examples(records, [], [])).tolist() == [1, 2, 1]
+    assert asked == ["a", "bb"]
