@@ -73,6 +73,7 @@ class Ours:
             self._recipe,
             candidates=NOTHING,
             written=NOTHING,
+            varied=NOTHING,
             unrated=NOTHING,
             cache_gb=8,
         )
