@@ -16,9 +16,10 @@ def run() -> NoReturn:
     # NumPy's and SciPy's idle threads would otherwise spin on the cores that XLA needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
     from bpg_jax.cli.main import main
-    from bpg_jax.cli.process import keep_compiled_programs
+    from bpg_jax.cli.process import keep_compiled_programs, repeat_exactly_on_gpus
 
     keep_compiled_programs()
+    repeat_exactly_on_gpus()
     status = main()
     if status in (130, 141):  # XLA may be busy, or the output closed, and neither exits cleanly.
         _leave(status)

@@ -11,6 +11,7 @@ import pytest
 os.environ["JAX_PLATFORMS"] = os.environ.get("BPG_TEST_PLATFORM", "cpu")
 # Tiny models take far longer to compile than to run.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+os.environ["XLA_FLAGS"] += " --xla_gpu_deterministic_ops=true"  # As `bpg` sets it.
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort on this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"

@@ -41,3 +41,12 @@ def keep_compiled_programs() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
+def repeat_exactly_on_gpus() -> None:
+    """Has XLA sum in a fixed order, unless the user has chosen. Call this before JAX starts.
+
+    XLA then also stops timing rival kernels, which is most of what it does while it compiles.
+    """
+    if "xla_gpu_deterministic_ops" not in (given := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{given} --xla_gpu_deterministic_ops=true".strip()

@@ -104,7 +104,7 @@ def pretrain(
     }
     folder = RunFolder(out, identity, run.checkpoint_every)
     if (result := folder.finished_result()) is None:
-        announce(start, examples, options.batch_size, train_all=model is None)
+        announce(start, examples, options.batch_size, sampled=0, train_all=model is None)
         warn(TextAudit(examples.records).warnings())
         with folder.working():
             change = Change(start, train_all=model is None)

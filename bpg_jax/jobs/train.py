@@ -49,7 +49,7 @@ from bpg_jax.training.change import Change
 from bpg_jax.training.footprint import announce
 from bpg_jax.training.held_out import rewards_of
 from bpg_jax.training.options import WITHOUT_RATIOS, TrainOptions
-from bpg_jax.training.pipeline import NOTHING, Material, Outcome, learn, split_prompts
+from bpg_jax.training.pipeline import NOTHING, Material, Outcome, learn, most_sampled, split_prompts
 from bpg_jax.training.recipe import LOG_ALONE, Recipe
 
 
@@ -135,7 +135,8 @@ def train(
     if (result := folder.finished_result()) is None:
         log.info(planning.in_words(start, recipe, recipe.minutes))
         material = _checked(start, material, recipe)
-        announce(start, _sized(start, material), recipe.batch_size, train_all=recipe.train_all)
+        sized, sampled = _sized(start, material), most_sampled(material, recipe)
+        announce(start, sized, recipe.batch_size, sampled=sampled, train_all=recipe.train_all)
         change = Change(start, train_all=recipe.train_all, origin=earlier.origin)
         with folder.working():
             budget.remember_as(folder.key)

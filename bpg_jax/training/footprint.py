@@ -1,5 +1,6 @@
 """The memory that a run needs, estimated from shapes before it begins."""
 
+import jax
 import numpy as np
 
 from bpg_jax.core.logprobs import MAX_LOGITS
@@ -12,7 +13,7 @@ from bpg_jax.runtime import devices, memory, plan
 from bpg_jax.terminal import log
 from bpg_jax.training.change import roles_of, split
 
-_PROGRAM = 1e9  # Bytes: the libraries, the compiled steps and a block of attention scores.
+_PROGRAM = 1e9  # Bytes of the host's memory: the libraries and the compiled steps.
 _WORTH_SAYING = 100_000_000  # Bytes of weights.
 
 
@@ -22,14 +23,19 @@ def learned_at_once(model: Model, *, train_all: bool) -> float:
     return footprint.tokens_at_once(model, each, _training_bytes(model, train_all))
 
 
-def announce(model: Model, examples: Examples, batch_size: int | None, *, train_all: bool) -> float:
-    """Says what the run needs on each device, or refuses it, naming the flag that helps most."""
+def announce(
+    model: Model, examples: Examples, batch_size: int | None, *, sampled: int, train_all: bool
+) -> float:
+    """Says what the run needs on each device, or refuses it, naming the flag that helps most.
+
+    `sampled` is the most replies that the run asks for at a time.
+    """
     prompts, replies = (
         np.array([len(ids) for ids in side]) for side in (examples.prompts, examples.replies)
     )
     lengths, weights = prompts + replies, footprint.weight_bytes(model)
     each = footprint.token_bytes(model, learning=True, train_all=train_all)
-    fixed = _PROGRAM + 3 * 4 * MAX_LOGITS
+    fixed = 3 * 4 * MAX_LOGITS + (_PROGRAM if jax.default_backend() == "cpu" else 0)
     parts = {
         "weights": weights,
         "training them": _training_bytes(model, train_all),
@@ -47,7 +53,7 @@ def announce(model: Model, examples: Examples, batch_size: int | None, *, train_
     batch = (batch_size or plan.BATCH) * usual(lengths).mean()
     learning = min(batch, learned_at_once(model, train_all=train_all)) * each
     prompt, reply = usual(prompts).max(), usual(replies).max()
-    rows = footprint.rows_at_once(model, prompt, reply)
+    rows = min(footprint.rows_at_once(model, prompt, reply), sampled)
     sampling = rows * footprint.row_bytes(model, prompt, reply)
     parts["a batch"] = max(parts["a batch"], fixed + max(learning, sampling) / devices.count())
     if weights > _WORTH_SAYING:

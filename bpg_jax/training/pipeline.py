@@ -22,13 +22,14 @@ from bpg_jax.judging.judge import Judge
 from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.budget import Budget
+from bpg_jax.runtime.plan import PROMPTS
 from bpg_jax.runtime.run_folder import RunFolder
 from bpg_jax.terminal import log
 from bpg_jax.training import loop
 from bpg_jax.training.change import Change
 from bpg_jax.training.on_log import OnLog
-from bpg_jax.training.practice import Practice
-from bpg_jax.training.proposals import Writer, model_writer, propose, variants
+from bpg_jax.training.practice import REPLIES, Practice
+from bpg_jax.training.proposals import PROPOSED_FOR, Writer, model_writer, propose, variants
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import FunctionReward, JudgeReward, Reward
 from bpg_jax.training.vetting import MOST_PROMPTS, Vetting
@@ -112,6 +113,12 @@ def learn(
     practised = course.practised(int(state.best["step"])) if isinstance(course, Practice) else ()
     replies = course.vetting.recalled(state.kept)
     return Outcome(change.applied(state.kept), judge, course, state, replies, frozenset(practised))
+
+
+def most_sampled(material: Material, recipe: Recipe) -> int:
+    """The bot's replies in a check, a step or its proposals, whichever has more."""
+    proposed = PROPOSED_FOR * _OWN if material.rubric or material.examples else 0
+    return max(MOST_PROMPTS, (recipe.step_prompts or PROMPTS) * REPLIES, proposed)
 
 
 def split_prompts(material: Material, seed: int) -> tuple[list[Record], list[Record]]:

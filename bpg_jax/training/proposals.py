@@ -15,7 +15,7 @@ from bpg_jax.models.policy import Model
 # From prompts and a limit in tokens to each one's reply, and whether it was finished.
 Writer = Callable[[Sequence[Prompt], int], list[tuple[str, bool]]]
 
-_PROMPTS = 64
+PROPOSED_FOR = 64  # Prompts, at most.
 _SHOWN = 5  # Examples in a prompt, at most.
 _TEMPERATURE = 0.6
 _VARIANTS, _VARIANTS_EACH = 96, 32  # At most: of all the examples, and of one.
@@ -44,7 +44,7 @@ def propose(
     limit: int,
 ) -> list[tuple[int, str]]:
     """Finished replies with their prompts' rows, written with the rubric and examples in view."""
-    rows = [row for row in range(min(len(asked), _PROMPTS)) for _ in range(each)]
+    rows = [row for row in range(min(len(asked), PROPOSED_FOR)) for _ in range(each)]
     written = write([hinted(asked[row], rubric, examples) for row in rows], limit)
     pairs = zip(rows, written, strict=True)
     return list(dict.fromkeys((row, text) for row, (text, finished) in pairs if finished))

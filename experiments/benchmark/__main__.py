@@ -17,7 +17,7 @@ import tempfile
 import jax
 from absl import app, flags
 
-from bpg_jax.cli.process import reuse_freed_memory
+from bpg_jax.cli.process import repeat_exactly_on_gpus, reuse_freed_memory
 from bpg_jax.runtime import plan
 from experiments.benchmark import random_folder
 from experiments.benchmark.race import Result, job_for, race_lstm, race_transformer
@@ -31,6 +31,7 @@ def machine() -> str:
 
 def main(_: list[str]) -> None:
     reuse_freed_memory()  # PyTorch allocates through the same malloc, and gains as we do.
+    repeat_exactly_on_gpus()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave it some of a GPU.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     given, results, about = flags.FLAGS, list[Result](), {"machine": machine()}

@@ -112,5 +112,5 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("out", "gpu-check.json", "The file to write.")
     flags.DEFINE_list("checks", ["135M", "8B", "tests"], "`tests`, and the sizes of models.")
-    flags.DEFINE_float("seconds", 170, "The time after which checks are stopped.")
+    flags.DEFINE_float("seconds", 300, "The time after which checks are stopped.")
     app.run(main)

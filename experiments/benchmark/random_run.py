@@ -8,11 +8,8 @@ their limit, so every step does the same work.
 
 import dataclasses
 import functools
-import gc
 import json
-import sys
 import time
-import traceback
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -22,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from absl import app, flags
 
+from bpg_jax.cli.process import repeat_exactly_on_gpus
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.reading import read_prompts
 from bpg_jax.data.records import Record
@@ -36,7 +34,7 @@ from bpg_jax.training import loop
 from bpg_jax.training.change import Change
 from bpg_jax.training.footprint import announce
 from bpg_jax.training.options import TrainOptions
-from bpg_jax.training.pipeline import Material, learn
+from bpg_jax.training.pipeline import Material, learn, most_sampled
 from bpg_jax.training.recipe import Recipe
 from experiments.benchmark import shapes
 
@@ -97,10 +95,6 @@ def _told(can_fuse: Any) -> Any:
     return told
 
 
-def _never(*_: Any) -> bool:
-    return False
-
-
 def even_share(record: Record) -> float:
     """The reward: the share of a reply's words that end in an even digit."""
     return float(np.mean([word[-1] in "02468" for word in record.reply.text.split()] or [False]))
@@ -112,7 +106,7 @@ def trained(model: Model, material: Material, recipe: Recipe, budget: Budget) ->
     return state
 
 
-def run(size: str, prompt: int, reply: int, *, fuse: bool = True) -> None:
+def run(size: str, prompt: int, reply: int) -> None:
     hardware, seeds = Hardware.present(), iter(range(10**6))
     say(device=hardware.name, limit_gb=hardware.bytes / 1e9, jax=jax.__version__)
     model, plan = shapes.planned_model(size, lambda like: _maker(like)(next(seeds)))
@@ -122,13 +116,14 @@ def run(size: str, prompt: int, reply: int, *, fuse: bool = True) -> None:
     asked = read_prompts([{"prompt": " ".join(f"w{x}" for x in row)} for row in words])
     ids = encode_for(model, asked).prompts
     sized = Examples(asked, ids, [np.ones(reply, np.int32)] * len(ids))
-    announced = announce(model, sized, plan.batch_size, train_all=False) / 1e9
+    material = Material(prompts=asked, function=even_share)
+    sampled = most_sampled(material, recipe)
+    announced = announce(model, sized, plan.batch_size, sampled=sampled, train_all=False) / 1e9
     say(plan=plan._asdict(), prompt=len(ids[0]), reply=reply, announced_gb=announced)
 
-    material = Material(prompts=asked, function=even_share)
     with (
         mock.patch.object(sampling, "sample_batches", _timed(sampling.sample_batches)),
-        mock.patch.object(attention, "_can_fuse", _told(attention._can_fuse) if fuse else _never),
+        mock.patch.object(attention, "_can_fuse", _told(attention._can_fuse)),
     ):
         state = trained(model, material, recipe, Stopwatch())
     gap = state.history[0]["distance"] / reply  # No weight has moved yet.
@@ -140,7 +135,8 @@ def run(size: str, prompt: int, reply: int, *, fuse: bool = True) -> None:
         _run_out_of_memory(hardware)
     else:
         again = trained(model, material, dataclasses.replace(recipe, rounds=_STEPS), Budget())
-        say(same_bits_twice=_same(again.learner.trainable, state.learner.trainable))
+        say(same_bits_twice=(is_same := _same(again.learner.trainable, state.learner.trainable)))
+        assert is_same, "The same run gave other weights."
 
 
 def _same(one: Any, other: Any) -> bool:
@@ -161,17 +157,8 @@ def _run_out_of_memory(hardware: Hardware) -> None:
 
 
 def main(_: list[str]) -> None:
-    """A failure on a GPU may be cuDNN's, so the figures are then sought without it."""
-    given = flags.FLAGS.size, flags.FLAGS.prompt, flags.FLAGS.reply
-    try:
-        return run(*given)
-    except Exception:
-        say(error=traceback.format_exc()[-3000:])
-    if jax.default_backend() == "gpu":
-        jax.clear_caches()
-        gc.collect()
-        run(*given, fuse=False)
-    sys.exit(1)
+    repeat_exactly_on_gpus()  # As `bpg` does.
+    run(flags.FLAGS.size, flags.FLAGS.prompt, flags.FLAGS.reply)
 
 
 if __name__ == "__main__":

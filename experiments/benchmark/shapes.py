@@ -101,8 +101,8 @@ def planned_memory(
         )
         replies = [np.ones(reply, np.int32)] * count
         examples = Examples([Record(prompt=())] * count, prompts, replies)
-        announced = announce(model, examples, plan.batch_size, train_all=False)
         rows = min(rows_at_once(model, prompt, reply), count * REPLIES)
+        announced = announce(model, examples, plan.batch_size, sampled=rows, train_all=False)
         programs = _sampling(model, prompts[: -(-rows // REPLIES)], rows, reply) if sample else {}
         programs["update"] = _update(model, plan, prompts[0], replies[0])
     return {

@@ -1,6 +1,7 @@
 """The defaults that the hardware chooses, and running out of memory."""
 
 import logging
+import os
 import re
 import signal
 
@@ -11,6 +12,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import bpg_jax
+from bpg_jax.cli.process import repeat_exactly_on_gpus
 from bpg_jax.data.batching import Packer
 from bpg_jax.data.reading import read_rated, read_replies
 from bpg_jax.inference import footprint, sampling
@@ -186,7 +188,7 @@ def test_sampling_that_runs_out_of_memory_gives_the_same_replies(tiny_model, mon
 
 
 @pytest.mark.parametrize(
-    ("present", "remedy"), [(5e4, "more or larger devices"), (1e9, "--max_prompt_tokens")]
+    ("present", "remedy"), [(5e4, "more or larger devices"), (3e8, "--max_prompt_tokens")]
 )
 def test_what_cannot_fit_is_refused_with_its_remedy(present, remedy, base, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "device_bytes", lambda: present)
@@ -204,5 +206,31 @@ def test_a_cpu_samples_fewer_rows_of_a_large_cache_and_announces_them(
     model = load_model(base)
     assert footprint.rows_at_once(model, 50, 50) == rows
     examples = encode_for(model, read_rated([ROWS[0] | {"prompt": "q" * 100}]))
-    needed = training_footprint.announce(model, examples, 1, train_all=False)
-    assert needed > 1e9 + rows * each * 100
+    needed = training_footprint.announce(model, examples, 1, sampled=128, train_all=False)
+    assert needed > rows * each * 100
+
+
+def test_an_accelerator_announces_the_replies_that_are_asked_for_not_all_that_would_fit(
+    base, monkeypatch
+):
+    model = load_model(base)
+    examples = encode_for(model, read_rated([ROWS[0] | {"prompt": "q" * 100}]))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(memory, "device_bytes", lambda: 1e15)
+    monkeypatch.setattr(footprint, "row_bytes", lambda *_: 10**8)
+    needed = training_footprint.announce(model, examples, 1, sampled=64, train_all=False)
+    assert 6.4e9 < needed < 7e9
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("", "--xla_gpu_deterministic_ops=true"),
+        ("--other=1", "--other=1 --xla_gpu_deterministic_ops=true"),
+        ("--xla_gpu_deterministic_ops=false", "--xla_gpu_deterministic_ops=false"),
+    ],
+)
+def test_a_gpu_repeats_exactly_unless_the_user_says_otherwise(given, expected, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", given)
+    repeat_exactly_on_gpus()
+    assert os.environ["XLA_FLAGS"] == expected
