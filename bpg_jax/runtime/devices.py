@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
@@ -138,8 +139,12 @@ def on_each_shard(
     It must reduce its result over `AXIS`, unless the results are to be joined `by_rows`.
     """
 
+    def own(x: Any) -> Any:
+        # jaxlib 0.11.2 crashes on an empty array that comes into a `shard_map` from outside.
+        return x[0] if x.size else jnp.zeros(x.shape[1:], x.dtype)
+
     def on_device(replicated: Any, shards: Any) -> Any:
-        return function(replicated, jax.tree.map(lambda x: x[0], shards))
+        return function(replicated, jax.tree.map(own, shards))
 
     def run(replicated: Any, shards: Any) -> Any:
         specs = _by_kind(replicated, lambda _: P(AXIS), lambda _: P()), P(AXIS)
@@ -172,7 +177,9 @@ def laid_out(tree: Any, *, by_rows: bool) -> Any:
 def gather(tree: Any) -> Any:
     """Inside `on_each_shard`: every shard's value, stacked."""
     return jax.tree.map(
-        lambda x: jax.lax.all_gather(x, AXIS) if x.size else np.zeros((count(), *x.shape), x.dtype),
+        lambda x: (
+            jax.lax.all_gather(x, AXIS) if x.size else jnp.zeros((count(), *x.shape), x.dtype)
+        ),
         tree,
     )
 

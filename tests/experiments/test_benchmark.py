@@ -11,7 +11,9 @@ def test_our_side_runs_from_random_weights_and_writes_the_set_lengths(tmp_path):
     Ours(job._replace(plan=job.plan._replace(step_prompts=2))).step()  # It raises on other lengths.
 
 
-def test_sides_take_turns_after_a_first_run_and_an_absent_rival_is_named():
+def test_sides_take_turns_after_a_first_run_and_an_absent_rival_is_named(monkeypatch):
+    monkeypatch.setattr(race.jax, "default_backend", lambda: "cpu")
+
     def absent():
         raise ModuleNotFoundError("No module named 'trl'")
 

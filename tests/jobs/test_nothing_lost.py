@@ -19,6 +19,7 @@ from orbax.checkpoint import v1 as ocp
 import bpg_jax
 from bpg_jax import RunOptions, UserError, files
 from bpg_jax.data.journal import Journal
+from bpg_jax.inference import sampling
 from bpg_jax.models.folder import load_model
 from bpg_jax.training.trainer import Trainer
 from tests.conftest import TINY
@@ -158,6 +159,7 @@ def test_an_output_s_name_and_format_agree(tiny_model, conversations, tmp_path):
 
 @pytest.mark.parametrize("job", ["sample", "score"])
 def test_an_interrupted_job_resumes(job, tiny_model, conversations, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "rows_at_once", lambda *_: 64)  # A GPU would take all at once.
     run, real, sizes = getattr(bpg_jax, job), Journal.add, []
     whole = run(tiny_model, conversations).records
 

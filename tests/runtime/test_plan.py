@@ -204,10 +204,11 @@ def test_a_cpu_samples_fewer_rows_of_a_large_cache_and_announces_them(
     monkeypatch.setattr(memory, "device_bytes", lambda: 1e15)
     monkeypatch.setattr(footprint, "cache_bytes", lambda _: each)
     model = load_model(base)
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     assert footprint.rows_at_once(model, 50, 50) == rows
     examples = encode_for(model, read_rated([ROWS[0] | {"prompt": "q" * 100}]))
     needed = training_footprint.announce(model, examples, 1, sampled=128, train_all=False)
-    assert needed > rows * each * 100
+    assert needed > 1e9 + rows * each * 100
 
 
 def test_an_accelerator_announces_the_replies_that_are_asked_for_not_all_that_would_fit(
