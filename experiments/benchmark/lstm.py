@@ -82,6 +82,7 @@ def released(width: int) -> dict[str, list[float]]:
 
 def _seconds(tree: pathlib.Path, module: str, width: int) -> dict[str, list[float]]:
     command = [sys.executable, "-P", str(_HERE / "lstm_timing.py"), module, str(width)]
-    variables = os.environ | {"PYTHONPATH": str(tree)}
+    path = os.pathsep.join(filter(None, [str(tree), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": path}
     done = subprocess.run(command, cwd=tree, env=variables, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout)
