@@ -37,7 +37,7 @@ def announce(
     each = footprint.token_bytes(model, learning=True, train_all=train_all)
     fixed = 3 * 4 * MAX_LOGITS + (_PROGRAM if jax.default_backend() == "cpu" else 0)
     parts = {
-        "weights": weights,
+        "weights": weights + _gathered_bytes(model),
         "training them": _training_bytes(model, train_all),
         "a batch": fixed + lengths.max() * each,  # The least: its parts can be single replies.
     }
@@ -60,6 +60,12 @@ def announce(
         shares = ", ".join(f"{size / 1e9:.1f} for {name}" for name, size in parts.items())
         log.info(f"This needs about {sum(parts.values()) / 1e9:.1f} GB of memory: {shares}.")
     return sum(parts.values())
+
+
+def _gathered_bytes(model: Model) -> int:
+    """Split weights are made whole a layer at a time: one in use, and the next on its way."""
+    split_up = filter(devices.is_spread, model.params.values())
+    return 2 * max(map(memory.size_of, split_up), default=0)
 
 
 def _training_bytes(model: Model, train_all: bool) -> int:
