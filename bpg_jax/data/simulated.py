@@ -96,6 +96,15 @@ def exchange(chance: random.Random) -> tuple[str, str, list[str]]:
     return question, _agent_reply(chance, topic, details), needed
 
 
+def good_exchanges(chance: random.Random) -> list[tuple[str, str]]:
+    """A question and a faultless reply on each topic."""
+    exchanges = []
+    for topic in _TOPICS.values():
+        details = _details(chance)
+        exchanges.append((topic.questions[0].format(**details), topic.answers[0].format(**details)))
+    return exchanges
+
+
 def request(chance: random.Random) -> dict[str, Any]:
     """A record with a prompt and, for the rater, what its reply needs to contain."""
     earlier = conversation(chance)[:2] if chance.random() < 0.5 else []
@@ -116,9 +125,13 @@ def rate(reply: str, needed: list[str], chance: random.Random) -> int:
 
 def _question(chance: random.Random) -> tuple[str, Topic, dict[str, str]]:
     topic = chance.choice(list(_TOPICS.values()))
-    details = {name: chance.choice(values) for name, values in _DETAILS.items()}
+    details = _details(chance)
     question = chance.choice(topic.questions).format(**details)
     return chance.choice(_GREETINGS) + question + chance.choice(_SIGN_OFFS), topic, details
+
+
+def _details(chance: random.Random) -> dict[str, str]:
+    return {name: chance.choice(values) for name, values in _DETAILS.items()}
 
 
 def _agent_reply(chance: random.Random, topic: Topic, details: dict[str, str]) -> str:

@@ -18,6 +18,7 @@ _ABOUT = """Everything here is simulated: the guests, a restaurant's past agents
 
 ratings.csv      the agents' replies, each rated from 0 to 2
 rubric.txt       what the rater was told
+examples.csv     a good reply to each kind of message
 new_prompts.csv  other guests' messages, for a test
 """
 
@@ -33,7 +34,7 @@ class Example:
 
 @guarded
 def example(out: PathLike = "example") -> Example:
-    """Writes simulated ratings, their rubric and unseen prompts. They are the same every time."""
+    """Writes simulated ratings, a rubric, examples and unseen prompts, the same every time."""
     chance, exchanges = random.Random(0), dict[str, tuple[str, int]]()
     while len(exchanges) < _RATINGS + _UNSEEN:
         question, reply, needed = simulated.exchange(chance)
@@ -44,6 +45,7 @@ def example(out: PathLike = "example") -> Example:
         "README.txt": _ABOUT,
         "rubric.txt": _RUBRIC,
         "ratings.csv": _table([header, *rows[:_RATINGS]]),
+        "examples.csv": _table([header[:2], *simulated.good_exchanges(chance)]),
         "new_prompts.csv": _table(row[:1] for row in (header, *rows[_RATINGS:])),
     }
     folder = files.as_path(out)
