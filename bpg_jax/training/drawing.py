@@ -57,10 +57,17 @@ class Drawer:
     """All its batches have a few coarse shapes, so that little is compiled as replies change."""
 
     def __init__(
-        self, change: Change, prompts: Sequence[np.ndarray], max_tokens: int, batch_size: int
+        self,
+        change: Change,
+        prompts: Sequence[np.ndarray],
+        max_tokens: int,
+        batch_size: int,
+        others: Sequence[np.ndarray] = (),
     ) -> None:
+        """Batches are sized for `prompts`, and can also hold `others`."""
         self._change, self._max_tokens, self._batch_size = change, max_tokens, batch_size
         self._prompt_lengths = usual(lengths_of(prompts))
+        self._longest = max(usual(lengths_of(each)).max() for each in (prompts, others or prompts))
 
     def draw(
         self,
@@ -97,7 +104,7 @@ class Drawer:
         """A batch holds a power of two of reply tokens: from 2/3 to 4/3 of the batch size."""
         tokens = round_up(self._batch_size * usual(lengths_of(replies)).mean() * 2 / 3, bits=1)
         rows, lengths = round_up(self._batch_size * 1.5, bits=2), self._prompt_lengths
-        of_prompts = Shape.of(self._batch_size * lengths.mean() * 4 / 3, lengths.max())
+        of_prompts = Shape.of(self._batch_size * lengths.mean() * 4 / 3, self._longest)
         room = Room(rows, of_prompts, Shape.of(tokens, self._max_tokens))
         return room.packer(prompts, replies)
 

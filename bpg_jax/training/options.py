@@ -89,6 +89,9 @@ class TrainOptions(_Shared):
         1, "Batches in an update; 0 makes one update of a whole step or epoch.", at_least=0
     )
     ml_weight: float = option(0.1, "How much imitating --ml_data counts.", at_least=0)
+    keep_weight: float = option(
+        2.0, "How firmly a chat model keeps its replies outside the task; 0 frees them.", at_least=0
+    )
     train_all: bool = option(False, "Train the whole model, not only its top.")
     centre_raters: bool | None = option(None, "Allow for each named rater's leniency.")
     weigh_raters: bool | None = option(

@@ -14,6 +14,7 @@ from bpg_jax.data.records import Prompt, Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.data.tokens.tokenizer import opened_with
 from bpg_jax.errors import UserError
+from bpg_jax.inference.outside import openings, outside_requests
 from bpg_jax.inference.readings import read
 from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for
@@ -28,6 +29,7 @@ from bpg_jax.terminal import log
 from bpg_jax.training import loop
 from bpg_jax.training.change import Change
 from bpg_jax.training.on_log import OnLog
+from bpg_jax.training.pool import Entry
 from bpg_jax.training.practice import REPLIES, Practice
 from bpg_jax.training.proposals import PROPOSED_FOR, Writer, model_writer, propose, variants
 from bpg_jax.training.recipe import Recipe
@@ -172,6 +174,8 @@ def _practice(
     own = [reply.text for reply in vetting.before]
     copies = variants(start, examples.records, prompts, own, recipe.seed)
     varied = [copy for copy in copies if copy.prompt not in held]
+    known = change.first_model, prompts, logged, material.examples
+    requests = outside_requests(*known) if recipe.keep_weight else []
     return Practice(
         change,
         reward,
@@ -182,6 +186,10 @@ def _practice(
         written=examples + corrections,
         varied=encode_for(start, varied) if varied else NOTHING,
         unrated=material.unrated,
+        outside=[
+            Entry(prompt, reply, None if change.train_all else trunk, q, keeping=recipe.keep_weight)
+            for prompt, reply, trunk, q in openings(start, requests, limit)
+        ],
         cache_gb=cache_gb,
     )
 

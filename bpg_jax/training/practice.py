@@ -21,7 +21,7 @@ from bpg_jax.training.drawing import Drawer, Drawn, lengths_of
 from bpg_jax.training.imitation import Imitation, best_rows
 from bpg_jax.training.loop import Check, Lesson
 from bpg_jax.training.optimiser import Rates
-from bpg_jax.training.pool import Entry, Update, entries_of, in_groups
+from bpg_jax.training.pool import Entry, Update, entries_of, in_groups, settling
 from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import Reward
 from bpg_jax.training.steps import Learner
@@ -44,11 +44,13 @@ class _Tempo(NamedTuple):
     reward_rate: float
     momentum: float
     recency: float  # As in `Course`.
+    settles: bool  # Whether imitation's step size falls toward 0 over its second half.
 
 
 # With one pass, a run has only dozens of updates. So it imitates a choicer few, each update goes
 # further, a gradient does not push on for much of the run, and more of the run is averaged.
-_STEADY, _BRISK = _Tempo(256, 256, 1, 1, 0.9, 6), _Tempo(64, 128, 2, 1.4, 0.6, 3)
+# With such long steps, imitation's last batch would decide which kind of reply the bot favours.
+_STEADY, _BRISK = _Tempo(256, 256, 1, 1, 0.9, 6, False), _Tempo(64, 128, 2, 1.4, 0.6, 3, True)
 
 
 class Practice:
@@ -68,6 +70,7 @@ class Practice:
         written: Examples,
         varied: Examples,
         unrated: Examples,
+        outside: list[Entry],
         cache_gb: float,
     ) -> None:
         """It imitates the `written`, `varied` copies, and `candidates` that beat its replies."""
@@ -76,11 +79,12 @@ class Practice:
         self._batch_size, self._breadth = recipe.batch_size or BATCH, recipe.step_prompts or PROMPTS
         self._passes = recipe.passes or PASSES
         tempo = _STEADY if self._passes > 1 else _BRISK
-        self.recency = tempo.recency
+        self.recency, self._settles = tempo.recency, tempo.settles
         # A bot that ratings have already moved has no new manner to pick up from a few replies.
         is_first = change.origin is change.start
-        self._drawer = Drawer(change, self._ids + vetting.ids, vetting.max_tokens, self._batch_size)
-        self._before = self._read(vetting.before)
+        asked, others = self._ids + vetting.ids, [entry.prompt for entry in outside]
+        self._drawer = Drawer(change, asked, vetting.max_tokens, self._batch_size, others)
+        self._before, self._outside = self._read(vetting.before), outside
         self._checked = {fingerprint(change.start): self._before}
 
         def entries(examples: Examples) -> list[Entry]:
@@ -127,6 +131,7 @@ class Practice:
             entries, reminders = imitation.epoch(chance), imitation.reminders(chance)
             passes = self._repeats * recipe.epochs
             updates = self._updates(entries, passes, self._imitation_rates, chance, reminders)
+            updates = settling(updates) if self._settles else updates
             # A pull toward the start would undo whatever this teaches that the reward cannot see.
             return Lesson(updates, {"imitated": len(imitation)}, sets_anchor=True)
 
@@ -201,15 +206,16 @@ class Practice:
         chance: np.random.Generator,
         reminders: Sequence[Entry] = (),
     ) -> list[Update]:
-        """The `reminders` take turns to come after every few of the others."""
+        """After every few entries come the next of the `reminders`, and a reply to be kept."""
         # Replies to one prompt stay together: they are each other's baseline, and share its work.
         groups = np.unique([x.prompt.tobytes().hex() for x in entries], return_inverse=True)[1]
         places = (chance.permutation(len(entries))[groups] for _ in range(passes))
         order = np.concatenate([np.argsort(each, kind="stable") for each in places])
-        if reminders:
+        outside = [self._outside[row] for row in chance.permutation(len(self._outside))]
+        for turns in filter(None, (reminders, outside)):
             gaps = np.arange(0, len(order), _SPACING)
-            order = np.insert(order, gaps, len(entries) + np.arange(len(gaps)) % len(reminders))
-        entries = [*entries, *reminders]
+            order = np.insert(order, gaps, len(entries) + np.arange(len(gaps)) % len(turns))
+            entries = [*entries, *turns]
         tokens = self._drawer.packer([x.prompt for x in entries], [x.reply for x in entries])
         batches, room = tokens.batches(order), tokens.room
         if len(batches) > passes and 2 * len(batches[-1]) < len(batches[0]):

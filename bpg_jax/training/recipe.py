@@ -8,6 +8,7 @@ from bpg_jax.training.options import TrainOptions
 from bpg_jax.training.steps import Method
 
 _BY_REWARD_ALONE = ("filtered", "rwr", "topr")  # The methods that have no critic.
+_RL_ALONE = ("step_prompts", "passes", "keep_weight")
 _USUAL: dict[str, Any] = {
     "trace": "truncated",
     "lam": 1.0,
@@ -97,8 +98,7 @@ class Recipe(TrainOptions):
             )
         elif options.rounds:
             raise UserError(f"--rounds counts steps of RL, and there are none with {LOG_ALONE}.")
-        elif options.step_prompts or options.passes:
-            name = "step_prompts" if options.step_prompts else "passes"
+        elif name := next((x for x in _RL_ALONE if given[x] != getattr(TrainOptions(), x)), None):
             raise UserError(f"--{name} is for RL, and there is none with {LOG_ALONE}.")
         elif recipe.critic == "group":
             raise UserError(

@@ -71,6 +71,7 @@ class Targets(NamedTuple):
     rewarded: Array
     rewards: Array
     imitation: Array
+    keeping: Array
     powers: Array
     temperatures: Array
     weights: Array
@@ -84,7 +85,8 @@ class Minibatch(NamedTuple):
 
 def batch_loss(method: Method, settings: Settings, targets: Targets, replies: Rewarded) -> Array:
     """The weighted sum over the rows of `replies`, on the scale of one token."""
-    advantages = targets.imitation[:, None] * replies.mask
+    lost = -jnp.expm1(jnp.minimum(replies.logprobs - replies.behaviour, 0))  # max(1 - π / q, 0)
+    advantages = (targets.imitation[:, None] + targets.keeping[:, None] * lost) * replies.mask
     if method.advantages:
         make = ADVANTAGES[method.advantages]
         earned = jax.vmap(lambda reply: make(reply, settings, method.trace))(replies)

@@ -94,10 +94,10 @@ def minibatch(entries: Sequence[Entry], room: Room, weight: float = 1) -> tuple[
         return np.zeros(len(entry.reply)) if entry.behaviour is None else entry.behaviour
 
     by_row = [
-        (x.behaviour is not None, x.reward, x.imitation, x.power, x.temperature, weight)
+        (x.is_rewarded, x.reward, x.imitation, x.keeping, x.power, x.temperature, weight)
         for x in entries
     ]
-    columns = np.array([*by_row, (0, 0, 0, 1, 1, 0)], np.float32).T  # Row -1 fills the batch.
+    columns = np.array([*by_row, (0, 0, 0, 0, 1, 1, 0)], np.float32).T  # Row -1 fills the batch.
     targets = Targets(packed.lay(behaviour_of, packed.replies), *columns[:, packed.rows])
     trunks = [entry.trunk for entry in entries if entry.trunk]
     features = packed_features(trunks, packed) if len(trunks) == len(entries) else None
@@ -115,7 +115,7 @@ def _copied(tree: Any) -> Any:
 
 def _mean(critics: Sequence[Any], parts: Sequence[Sequence[Entry]]) -> Any:
     """A critic's step is a mean over rewarded tokens, so the whole batch's is this mean of them."""
-    tokens = [sum(len(x.reply) for x in part if x.behaviour is not None) for part in parts]
+    tokens = [sum(len(x.reply) for x in part if x.is_rewarded) for part in parts]
     shares = np.array(tokens if any(tokens) else [1] * len(parts), np.float32)
     return jax.tree.map(lambda *each: np.average(each, axis=0, weights=shares), *critics)
 

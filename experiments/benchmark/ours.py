@@ -75,6 +75,7 @@ class Ours:
             written=NOTHING,
             varied=NOTHING,
             unrated=NOTHING,
+            outside=[],
             cache_gb=8,
         )
 

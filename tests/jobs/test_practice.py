@@ -156,6 +156,25 @@ def test_every_update_of_imitation_shows_every_example(
     assert {len(kinds) for kinds in shown[:-1]} == {3}  # The last may be half empty.
 
 
+@pytest.mark.parametrize("passes", [1, 2])
+def test_long_steps_of_imitation_shrink_toward_its_end(passes, tiny_model, tmp_path, monkeypatch):
+    rates = []
+
+    def update(trainer, learner, update):
+        rates.append(update.rates.weight)
+        return learner
+
+    monkeypatch.setattr(Trainer, "update", update)
+    examples = [x | {"completion": "here is your pie"} for x in ASKED]
+    given = {"prompts": ASKED, "reward": is_served, "examples": examples, "rounds": 1}
+    bpg_jax.train(tiny_model, None, tmp_path, passes=passes, **given)
+    half = len(rates) // 2
+    assert half > 2
+    assert set(rates[:half]) == {rates[0]}
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] / rates[0] == pytest.approx(2 / len(rates) if passes == 1 else 1)
+
+
 def test_a_fixed_sentence_that_raters_want_is_learned(tiny_model, tmp_path):
     rows = [
         row | {"completion": reply, "rating": rating}
@@ -314,6 +333,7 @@ def test_hints_join_the_system_message_and_come_before_the_conversation():
         ({"prompts": ASKED[:1]}, "at least 2 different prompts"),
         ({"prompts": ASKED, "rounds": 0}, "--prompts is for RL"),
         ({"passes": 1, "rounds": 0}, "--passes is for RL"),
+        ({"keep_weight": 5, "rounds": 0}, "--keep_weight is for RL"),
         ({"ml_weight": 1}, "without --ml_data"),
         ({"data": None}, "nothing to learn from"),
     ],

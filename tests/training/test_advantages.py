@@ -50,7 +50,7 @@ def test_the_gradient_matches_a_plain_loop(name, divide):
         earned = rewarded[row] * plain_advantages(name, *parts) * (4 / n if divide else 1)
         expected[row, :n] = -0.5 * (earned + imitation[row]) / 4
 
-    targets = Targets(None, rewarded, rewards, imitation, None, None, np.full(4, 0.5))
+    targets = Targets(None, rewarded, rewards, imitation, np.zeros(4), None, None, np.full(4, 0.5))
     method = Method(name, divide_by_length=divide)
     gradient = jax.grad(
         lambda x: batch_loss(
@@ -60,11 +60,31 @@ def test_the_gradient_matches_a_plain_loop(name, divide):
     assert np.asarray(gradient) == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_kept_reply_is_pulled_back_only_where_it_has_become_less_likely():
+    """The gradient is that of π/q - 1 - log π/q where π < q, and 0 elsewhere."""
+    chance, mask = np.random.default_rng(0), np.arange(5) < LENGTHS[:, None]
+    logprobs, behaviour = -chance.exponential(size=(2, 4, 5))
+    logprobs[0] = behaviour[0]
+    zeros, keeping = np.zeros(4), np.array([2, 2, 0.5, 0])
+    targets = Targets(None, zeros, zeros, zeros, keeping, None, None, np.ones(4))
+
+    def loss(x):
+        replies = Rewarded(x, behaviour, zeros, np.zeros((4, 5)), mask)
+        return batch_loss(Method("group"), SETTINGS, targets, replies)
+
+    def distance(x):
+        drop = np.minimum(x - behaviour, 0)
+        return keeping[:, None] * mask * (np.exp(drop) - 1 - drop) / SETTINGS.mean_length
+
+    expected = (distance(logprobs + 1e-6) - distance(logprobs - 1e-6)) / 2e-6
+    assert np.asarray(jax.grad(loss)(logprobs)) == pytest.approx(expected, abs=1e-5)
+
+
 def expected_gradient(tree, **flags):
     """Of the loss that these flags train with, over every reply that π could write."""
     recipe, rows = Recipe.of(TrainOptions(**flags)), len(tree.replies)
     values = np.random.default_rng(0).uniform(size=len(tree.states))[tree.visited]
-    targets = Targets(None, np.ones(rows), None, np.zeros(rows), None, None, tree.chances)
+    targets = Targets(None, np.ones(rows), None, *np.zeros((2, rows)), None, None, tree.chances)
     settings = Settings(1, recipe.lam, recipe.clip, mean_reward=0.3, reward_deviation=1)
     behaviour = np.log(tree.along(tree.q)) * tree.mask
 
