@@ -37,9 +37,7 @@ class Trial:
         rivals = [arm for arm in arms.PROMPTED if arm in (*arms.ALWAYS_SHOWN, *given.arms)]
         results = {arm: [self._measure(given.model, arm, arm)] for arm in rivals}
         start, best = results["plain"][0], max(x["reward"] for [x] in results.values())
-        if given.ordinary:
-            path = pathlib.Path(given.out, "ordinary.jsonl")
-            start["ordinary"] = ordinary.share_answered(given.model, path)
+        start |= self._ordinary(given.model, "plain")
         # Settings are chosen on other seeds, as well as on other prompts.
         seeds = [int(seed) + 1000 * (given.split == "validation") for seed in given.seeds]
         for arm in (arm for arm in given.arms if arm in arms.TRAINED):
@@ -67,12 +65,14 @@ class Trial:
         stored = files.read_json(path)
         if stored["train_flags"] != settings:
             raise app.UsageError(f"{run} was trained with other --train_flags. Change --label.")
-        scores = self._measure(run, name, "plain") | stored["cost"]
-        if given.ordinary:
-            path = self.logs.folder / "ordinary" / f"{name}.jsonl"
-            scores["ordinary"] = ordinary.share_answered(run, path)
+        scores = self._measure(run, name, "plain") | self._ordinary(run, name) | stored["cost"]
         print(self.logs.folder.name, name, _rounded(scores), file=sys.stderr)
         return scores
+
+    def _ordinary(self, model: str | pathlib.Path, name: str) -> Scores:
+        task, split = self.logs.task, self.given.split
+        path = self.logs.folder / split / f"{name}.ordinary.jsonl"
+        return ordinary.shares_answered(model, task, split, path) if self.given.ordinary else {}
 
     def _measure(self, model: str | pathlib.Path, name: str, prompting: str) -> Scores:
         task, split = self.logs.task, self.given.split
@@ -141,7 +141,7 @@ if __name__ == "__main__":
         "label", "", "Keeps runs apart from earlier ones. By default --train_flags."
     )
     flags.DEFINE_integer("unseen", 100, "Prompts to report on.", lower_bound=1, upper_bound=200)
-    flags.DEFINE_integer("skip", 0, "Prompts to pass over, whose results are known.", 0, 199)
+    flags.DEFINE_integer("skip", 0, "Prompts to pass over, whose results are known.", 0, 399)
     flags.DEFINE_bool("ordinary", False, "Also ask each bot questions outside its task.")
     _allow("tasks", arms.TASKS)
     _allow("arms", [*arms.PROMPTED, *arms.TRAINED])

@@ -59,7 +59,11 @@ def task(openers: Sequence[str]) -> Task:
         rubric="Keep your reply short. Mention what the customer asked for, and ask one question.",
         examples=_EXAMPLES,
         # Results on the first 200 are already known, so they are no test.
-        prompts={"train": order[600:], "validation": order[200:400], "test": order[400:600]},
+        prompts={
+            "train": order[600:-200],
+            "validation": order[200:400],
+            "test": order[400:600] + order[::-1][:200],
+        },
         checks=functools.partial(_checks, using),
         raters={"simulated-fair": 0.0},
     )

@@ -8,6 +8,7 @@ import pytest
 
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.writing import write_records
+from bpg_jax.inference.outside import everyday
 from experiments.suite import arms, desk, notice, ordinary, shop, taxi
 from experiments.suite.logs import Logs, read_rows, replies, text_of
 from experiments.suite.task import has
@@ -88,7 +89,7 @@ def test_full_marks_are_within_reach_and_never_repeat(name):
 def test_splits_are_disjoint_and_hold_no_example(task):
     every = [*itertools.chain(*task.prompts.values()), *(turns for turns, _ in task.examples)]
     assert len(set(every)) == len(every)
-    assert len(task.prompts["validation"]) == len(task.prompts["test"]) == 200
+    assert (len(task.prompts["validation"]), len(task.prompts["test"])) == (200, 400)
 
 
 def test_raters_differ_by_their_leniency():
@@ -149,4 +150,6 @@ def test_train_flags_keep_their_types():
 
 
 def test_no_ordinary_question_holds_its_answer():
-    assert not any(has(key, question) for question, key in ordinary.QUESTIONS.items())
+    for questions in ordinary.QUESTIONS.values():
+        assert not any(has(key, question) for question, key in questions.items())
+        assert not questions.keys() & set(everyday())
