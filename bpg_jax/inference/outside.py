@@ -66,7 +66,7 @@ def outside_requests(
 def are_outside(requests: np.ndarray, own: np.ndarray, examples: np.ndarray) -> np.ndarray:
     """Which `requests` lie beyond nearly all of `own`, along the line between the two sets' means.
 
-    None does if most do not, or if one of the `examples` is nearer to them than to `own`.
+    None does if most do not, or if one of the `examples` is as everyday as a quarter of them.
     """
     scale = np.concatenate([requests, own]).std(axis=0) + 1e-6
 
@@ -79,8 +79,9 @@ def are_outside(requests: np.ndarray, own: np.ndarray, examples: np.ndarray) -> 
     def everydayness(rows: np.ndarray) -> np.ndarray:
         return distances(rows, own) - distances(rows, requests)
 
-    is_beyond = everydayness(requests) > np.quantile(everydayness(own), 1 - _STRAYS)
-    is_shown = len(examples) > 0 and everydayness(examples).max() > 0
+    scores = everydayness(requests)
+    is_beyond = scores > np.quantile(everydayness(own), 1 - _STRAYS)
+    is_shown = len(examples) > 0 and everydayness(examples).max() > np.quantile(scores, 0.25)
     return is_beyond & (is_beyond.mean() > 0.5 and not is_shown)
 
 

@@ -37,7 +37,8 @@ def test_requests_that_are_like_the_task_are_left_out(seed):
 def test_an_everyday_example_or_a_share_of_everyday_prompts_frees_them_all():
     (requests, own), (others, alike) = clouds(0, 2), clouds(1, 2)
     assert are_outside(requests, own, alike[:3]).all()
-    assert not are_outside(requests, own, np.r_[alike[:3], others[:1]]).any()
+    assert are_outside(requests, own, 0.6 * others[:3] + 0.4 * alike[:3]).all()
+    assert not are_outside(requests, own, np.r_[alike[:3], others[:3]]).any()
     assert are_outside(requests, np.r_[own, others[:1]], NO_ROWS).all()
     assert not are_outside(requests, np.r_[own, others[:16]], NO_ROWS).any()
 
