@@ -14,6 +14,8 @@ _KERNELS = {
     "pairs": 0.5,
     "taken from": 0.4,
     "put in": 0.4,
+    "prompt_state * taken from": 3,  # Which part of a prompt to take up depends on what it asks.
+    "prompt_state * put in": 3,
     "measurements": 1,
     "radial steps": 1.5,
     "radial reply_peaks": 0.7,

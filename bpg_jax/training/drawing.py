@@ -30,7 +30,7 @@ class Drawn:
 
     @functools.cached_property
     def readings(self) -> Readings:
-        """By the model as it was before any ratings. Only a judge needs them."""
+        """By the model as it was before any ratings."""
         reader, trunks = self.change.first_model, self.trunks
         if self.change.train_all or not reader.policy.has_frozen_states:
             trunks = trunks_of(reader, self.tokens, np.inf, states=True) or []

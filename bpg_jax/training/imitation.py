@@ -1,27 +1,38 @@
 """The replies that a run imitates: the best in hand, those that people wrote, and --ml_data."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from bpg_jax.data.examples import Examples
-from bpg_jax.data.records import Prompt
 from bpg_jax.training.pool import Entry
 
-_BEST_SHARE = 0.25  # Of the logged and proposed replies.
+_BEST_SHARE = 0.25  # Of the logged and proposed replies to each kind of prompt.
+_KINDS = 8  # At most,
+_A_KIND = 16  # and one for every so many replies.
 _REVISITED = 8  # Replies of each kind that join a step.
 _HEAVIEST = 3  # Times another reply's weight, for one that a person wrote.
 
 
-def best_rows(
-    candidates: Examples, worths: np.ndarray, bar: float, held_back: Collection[Prompt]
-) -> np.ndarray:
-    """Those worth imitating, the best first."""
-    usable = [x.finished and x.prompt not in held_back for x in candidates.records]
-    order = np.argsort(-worths, kind="stable")
-    is_best = (worths >= worths[order[int(_BEST_SHARE * len(order))]]) & (worths > bar)
-    return order[(usable & is_best)[order]]
+def best_rows(worths: np.ndarray, prompt_states: np.ndarray) -> np.ndarray:
+    """The best replies to each kind of prompt, those that stand highest in their kind first.
+
+    The best of all would mostly answer the easiest kind, and the bot would answer every prompt so.
+    """
+    kinds, standings = _kinds(prompt_states), np.empty(len(worths))
+    for kind in np.unique(kinds):
+        rows = np.flatnonzero(kinds == kind)
+        standings[rows[np.argsort(-worths[rows], kind="stable")]] = np.arange(len(rows)) / len(rows)
+    order = np.lexsort((-worths, standings))
+    return order[standings[order] < _BEST_SHARE]
+
+
+def _kinds(states: np.ndarray) -> np.ndarray:
+    """Which of a few rows, taken from all through the `states`, each row is most like."""
+    scaled = (states - states.mean(axis=0)) / (states.std(axis=0) + 1e-6)
+    count = np.clip(len(states) // _A_KIND, 1, _KINDS)
+    centres = scaled[:: len(states) // count][:count]
+    return (scaled @ centres.T / (np.linalg.norm(centres, axis=1) + 1e-6)).argmax(axis=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -92,10 +92,10 @@ def learn(
         if material.function:
             reward = FunctionReward(material.function)
         else:
-            reader, encoder = change.first_model, load_encoder(recipe.encoder)
+            encoder = load_encoder(recipe.encoder)
             judge = fit_judge(
                 logged,
-                read(reader, logged),
+                read(change.first_model, logged),
                 criteria=material.criteria,
                 rubric=material.rubric,
                 encoder=encoder,
@@ -106,7 +106,7 @@ def learn(
             if not judge.summary.trusted:
                 return Outcome(change.base, judge)
             has_written = bool(material.examples or material.corrections)
-            reward = JudgeReward(judge, reader, logged, has_written=has_written)
+            reward = JudgeReward(judge, logged, has_written=has_written)
         course = _practice(change, material, reward, recipe, cache_gb, folder)
 
     state = loop.run(course, budget, folder)

@@ -8,9 +8,10 @@ import numpy as np
 from bpg_jax.data.batching import shuffled
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Prompt, Record
+from bpg_jax.inference.readings import read
 from bpg_jax.inference.sampling import Reply
 from bpg_jax.inference.scoring import encode_for
-from bpg_jax.models.policy import Params
+from bpg_jax.models.policy import Model, Params
 from bpg_jax.models.sources import fingerprint
 from bpg_jax.runtime.plan import BATCH, PASSES, PROMPTS
 from bpg_jax.terminal import log
@@ -38,7 +39,7 @@ _USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls 
 
 
 class _Tempo(NamedTuple):
-    most_imitated: int
+    most_imitated: int  # Of the best, where the examples have no copies to join them.
     epoch: int  # Replies, which repeats make up.
     imitation_rate: float  # Times the usual step size. Imitation has no noisy reward to fear.
     reward_rate: float
@@ -93,8 +94,9 @@ class Practice:
             tokens = self._drawer.packer(examples.prompts, examples.replies)
             return entries_of(start, tokens, change.cacheable(cache_gb), imitation=1)
 
-        most = tempo.most_imitated // (1 if is_first and not varied else 2)
-        best, worths = self._best(candidates, most)
+        most = 3 * tempo.epoch // 4 if varied else tempo.most_imitated // (1 if is_first else 2)
+        best, worths = self._best(change.first_model, candidates, most)
+        varied = varied.take(range(len(varied))[: tempo.epoch - len(best)])  # They fill the epoch.
         imitated = entries(chosen := best + written + varied)
         self._imitated_prompts = {record.prompt for record in chosen.records}
         self._imitation = Imitation(
@@ -188,14 +190,16 @@ class Practice:
         orders = {lap: shuffled(np.arange(count), self._recipe.seed, lap) for lap in set(laps)}
         return np.array([orders[lap][place] for lap, place in zip(laps, places, strict=True)])
 
-    def _best(self, candidates: Examples, most: int) -> tuple[Examples, np.ndarray]:
+    def _best(self, reader: Model, candidates: Examples, most: int) -> tuple[Examples, np.ndarray]:
         """Those worth imitating, and their ratings."""
         if not candidates:
             return candidates, np.zeros(0)
-        worths = self._reward.assured(candidates)
-        bar = _mean(self._reward.assured(self._before.examples, self._before))
-        held = {record.prompt for record in self.vetting.records}
-        rows = best_rows(candidates, worths, bar, held)[:most]
+        readings, held = read(reader, candidates), {x.prompt for x in self.vetting.records}
+        worths = self._reward.assured(candidates, readings)
+        bar = _mean(self._reward.assured(self._before.examples, self._before.readings))
+        usable = (worths > bar) & [x.finished and x.prompt not in held for x in candidates.records]
+        rows = best_rows(worths, readings.states[:, 0])
+        rows = rows[usable[rows]][:most]
         return candidates.take(rows), worths[rows]
 
     def _updates(

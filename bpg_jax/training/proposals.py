@@ -62,7 +62,7 @@ def variants(
         return []
     vary = Varier(examples, prompts[:_LENDING], replies, functools.partial(word_vectors, model))
     each, chance = min(_VARIANTS // len(examples), _VARIANTS_EACH), random.Random(seed)
-    copies = [vary(example, chance) for example in examples for _ in range(each)]
+    copies = [vary(example, chance) for _ in range(each) for example in examples]
     return [copy for copy in dict.fromkeys(copies) if copy not in examples]
 
 

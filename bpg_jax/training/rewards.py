@@ -10,15 +10,15 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Record
 from bpg_jax.data.scales import deviation
 from bpg_jax.data.words import repeats_a_phrase, words
-from bpg_jax.inference.readings import read
+from bpg_jax.inference.readings import Readings
 from bpg_jax.judging.judge import Judge
-from bpg_jax.models.policy import Model
 from bpg_jax.training.advantages import leads
 from bpg_jax.training.drawing import Drawn
 
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
-_UNSURE = 0.7  # or, where people wrote replies, off its lead or its lag.
-_PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost.
+_UNSURE = 0.3  # or, where people wrote replies, off its lead or its lag.
+_PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost,
+_PULL_KEPT = 0.4  # of which this share is left where written replies hold the bot too.
 _FAULT = 1.0  # Standard deviations of the ratings.
 _REMEMBERED = 16_384  # A function's latest ratings.
 
@@ -32,8 +32,8 @@ class Reward(Protocol):
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
 
-    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
-        """The rating that each reply can be counted on to get. `drawn` saves reading them."""
+    def assured(self, examples: Examples, readings: Readings) -> np.ndarray:
+        """The rating that each reply can be counted on to get."""
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
         """The mean rise in rating between replies to the same prompts, and its standard error."""
@@ -44,11 +44,12 @@ class JudgeReward:
 
     temperature = 0.7
 
-    def __init__(self, judge: Judge, reader: Model, rated: Examples, *, has_written: bool) -> None:
+    def __init__(self, judge: Judge, rated: Examples, *, has_written: bool) -> None:
         """`has_written` says that the bot has learned from replies that people wrote."""
-        self._judge, self._reader, self._has_written = judge, reader, has_written
+        self._judge, self._has_written = judge, has_written
         # Like any prior, the pull counts for less as the evidence grows.
-        self.distance_cost = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
+        pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
+        self.distance_cost = pull * _PULL_KEPT if has_written else pull
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 
@@ -68,8 +69,7 @@ class JudgeReward:
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
 
-    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
-        readings = drawn.readings if drawn else read(self._reader, examples)
+    def assured(self, examples: Examples, readings: Readings) -> np.ndarray:
         described = self._judge.describe(examples, readings)
         return self._judge.worth(described) - _DOUBT * self._judge.predict(described).error
 
@@ -99,7 +99,7 @@ class FunctionReward:
             "faults": faults,
         }
 
-    def assured(self, examples: Examples, drawn: Drawn | None = None) -> np.ndarray:
+    def assured(self, examples: Examples, readings: Readings | None = None) -> np.ndarray:
         return np.array([self._function(record) for record in examples.records], float)
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from bpg_jax.training.advantages import relative
 from bpg_jax.training.rewards import FunctionReward, JudgeReward
 
 # Two replies to each of three prompts: a sure lead, a slight one, and a tie with an unknown reply.
-WORTHS = np.array([1.5, 0.5, 1.1, 0.9, 1.0, 1.0])
+WORTHS = np.array([1.5, 0.5, 1.05, 0.95, 1.0, 1.0])
 DOUBTS = np.array([0.2, 0.2, 0.2, 0.2, 0.1, 0.5])
 GROUPS = np.arange(6) // 2
 
@@ -25,7 +25,7 @@ def pushes(*, has_written):
         summary=SimpleNamespace(information=100),
     )
     replies = Examples([Record(prompt=(Message("user", "Hi"),), completion="Hello")] * 6, [], [])
-    reward = JudgeReward(judge, None, replies, has_written=has_written)
+    reward = JudgeReward(judge, replies, has_written=has_written)
     _, terms = reward.terms(SimpleNamespace(examples=replies, readings=None), GROUPS)
     return np.sign(relative(sum(terms.values()), GROUPS).round(6)).tolist()
 
