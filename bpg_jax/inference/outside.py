@@ -14,6 +14,7 @@ from bpg_jax.data.batching import Packer
 from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Message, Prompt, Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
+from bpg_jax.data.tokens.tokenizer import opened_with
 from bpg_jax.inference.features import Trunk, read_trunks
 from bpg_jax.inference.options import Decoding
 from bpg_jax.inference.readings import read
@@ -71,17 +72,16 @@ def are_outside(requests: np.ndarray, own: np.ndarray, examples: np.ndarray) -> 
     scale = np.concatenate([requests, own]).std(axis=0) + 1e-6
 
     def distances(rows: np.ndarray, members: np.ndarray) -> np.ndarray:
-        # A row is left out of its own set's mean, or two sets of one kind would seem to lie apart.
-        count = len(members)
-        stretch = count / max(count - 1, 1) if rows is members else 1
-        return np.square(stretch * (rows - members.mean(axis=0)) / scale).sum(axis=1)
+        return np.square((rows - members.mean(axis=0)) / scale).sum(axis=1)
 
-    def everydayness(rows: np.ndarray) -> np.ndarray:
-        return distances(rows, own) - distances(rows, requests)
+    def from_the_rest(members: np.ndarray) -> np.ndarray:
+        """With each row in its own set's mean, two sets of one kind would seem to lie apart."""
+        return distances(members, members) * (len(members) / max(len(members) - 1, 1)) ** 2
 
-    scores = everydayness(requests)
-    is_beyond = scores > np.quantile(everydayness(own), 1 - _STRAYS)
-    is_shown = len(examples) > 0 and everydayness(examples).max() > np.quantile(scores, 0.25)
+    scores = distances(requests, own) - from_the_rest(requests)
+    is_beyond = scores > np.quantile(from_the_rest(own) - distances(own, requests), 1 - _STRAYS)
+    shown = distances(examples, own) - distances(examples, requests) if len(examples) else -np.inf
+    is_shown = np.max(shown) > np.quantile(scores, 0.25)
     return is_beyond & (is_beyond.mean() > 0.5 and not is_shown)
 
 
@@ -114,6 +114,5 @@ def _states(model: Model, prompts: Sequence[Prompt]) -> np.ndarray:
 def _asked_in(setting: Prompt, request: str) -> Record:
     """A conversation that opens with the request, under that prompt's system message and tools."""
     first = setting[0] if setting else Message("user", "")
-    if first.role == "system":
-        return Record(prompt=(first, Message("user", request)))
-    return Record(prompt=(Message("user", request, tools=first.tools),))
+    system = first.content if first.role == "system" else None
+    return Record(prompt=opened_with(system, (Message("user", request, tools=first.tools),)))

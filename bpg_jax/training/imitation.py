@@ -47,6 +47,11 @@ class Imitation:
     def __len__(self) -> int:
         return len(self.best) + len(self.written) + len(self.varied)
 
+    @property
+    def models(self) -> list[np.ndarray]:
+        """The replies that show how common each kind should be."""
+        return [entry.reply for entry in self.best + _HEAVIEST * (self.written + self.varied)]
+
     def epoch(self, chance: np.random.Generator) -> list[Entry]:
         return self.best + self.written + self.varied + self._unrated_beside(len(self), chance)
 

@@ -27,6 +27,7 @@ from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import Reward
 from bpg_jax.training.steps import Learner
 from bpg_jax.training.trainer import Trainer
+from bpg_jax.training.variety import overuse
 from bpg_jax.training.vetting import Vetting
 
 REPLIES = 4  # To each of a step's prompts.
@@ -147,6 +148,9 @@ class Practice:
         ratings, terms = reward.terms(drawn, groups)
         distances = drawn.moved(anchor)
         terms["distance"] = -reward.distance_cost * recipe.penalty * distances
+        if reward.overuse_cost:
+            excess = overuse(drawn.examples.replies, groups, imitation.models)
+            terms["overuse"] = -reward.overuse_cost * excess
         # A critic is its own baseline, so it is given rewards relative to the whole step's.
         siblings = groups if recipe.critic == "group" else np.zeros_like(groups)
         rewards = relative(np.sum(list(terms.values()), axis=0), siblings)

@@ -18,7 +18,8 @@ from bpg_jax.training.drawing import Drawn
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
 _UNSURE = 0.3  # or, where people wrote replies, off its lead or its lag.
 _PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost,
-_PULL_KEPT = 0.4  # of which this share is left where written replies hold the bot too.
+_PULL_KEPT = 0.4  # of which this share is left where people wrote replies.
+_OVERUSE = 6.0  # There the cost of `variety.overuse` holds the bot too.
 _FAULT = 1.0  # Standard deviations of the ratings.
 _REMEMBERED = 16_384  # A function's latest ratings.
 
@@ -28,6 +29,7 @@ class Reward(Protocol):
 
     temperature: float  # Of the policy that is trained.
     distance_cost: float  # For each nat that a reply has moved, in deviations of the ratings.
+    overuse_cost: float  # In the same unit.
 
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
@@ -50,6 +52,7 @@ class JudgeReward:
         # Like any prior, the pull counts for less as the evidence grows.
         pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         self.distance_cost = pull * _PULL_KEPT if has_written else pull
+        self.overuse_cost = _OVERUSE * has_written
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 
@@ -58,8 +61,7 @@ class JudgeReward:
         ratings, unit = judge.worth(described), judge.scale.deviation
         doubts = judge.doubts(described, groups)
         if self._has_written:
-            # They show kinds of reply that were seldom rated. Doubt would count against those, and
-            # training would follow the slightest preference until only one kind was left.
+            # They show kinds of reply that were seldom rated, which doubt must not count against.
             discounts = leads(ratings, groups).clip(-_UNSURE * doubts, _UNSURE * doubts)
         else:
             discounts = _DOUBT * doubts
@@ -82,7 +84,7 @@ class JudgeReward:
 class FunctionReward:
     """The function is the goal itself, so nothing is doubted. A reply that it skips gets NaN."""
 
-    temperature, distance_cost = 1.0, 0.02
+    temperature, distance_cost, overuse_cost = 1.0, 0.02, 0.0
 
     def __init__(self, function: Callable[[Record], float | None]) -> None:
         # Each check sets new replies against the same earlier ones.

@@ -26,7 +26,8 @@ NAMES = listed("""
     Daniel Ellen Fred Gina Hugo Jane Luke
 """)
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_SIZES = {"train": 2000, "validation": 200, "test": 500}
+_SIZES = {"train": 2000, "validation": 200, "test": 600}
+_STRETCH = 500  # Prompts with no gist twice. The shop has hardly more gists than this.
 # What each adds to the chance of a mark.
 _RATERS = {"simulated-strict": -0.15, "simulated-fair": 0.0, "simulated-kind": 0.15}
 _ECHO = 6  # Words in a row.
@@ -113,8 +114,8 @@ def generated(
 ) -> dict[str, list[Turns]]:
     """Distinct prompts for each split, the same on every call.
 
-    `gist` is what a right reply holds. It differs between any two prompts that are reported on, so
-    that a bot with full marks has no repeats.
+    `gist` is what a right reply holds. It differs within each stretch of prompts that are reported
+    on, so that a bot with full marks has no repeats.
     """
     prompts = {}
     for split, size in _SIZES.items():
@@ -122,7 +123,9 @@ def generated(
         found: dict[Hashable, Turns] = {}
         while len(found) < size:
             turns = template(draw)
-            found.setdefault(turns if split == "train" else gist(turns), turns)
+            key = turns if split == "train" else (len(found) // _STRETCH, gist(turns))
+            if split == "train" or turns not in found.values():
+                found.setdefault(key, turns)
         prompts[split] = list(found.values())
     return prompts
 

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
+from bpg_jax.data.examples import Examples
+from bpg_jax.data.records import Feedback, Message, Record
+from bpg_jax.inference.readings import Readings
 from bpg_jax.judging import kernels
 from bpg_jax.judging.choosing import most_worth_rating
+from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.recipe import JudgeRecipe
 from tests.judging.simulated import Replies, ratings
 
@@ -102,3 +106,28 @@ def test_every_kernel_is_a_covariance_and_knows_its_diagonal(judge):
         whole = kernels.kernel({name: 2}, scaled, scaled)
         np.testing.assert_allclose(kernels.own_kernel({name: 2}, scaled), whole.diagonal(), 1e-5)
         assert np.linalg.eigvalsh(whole).min() > -1e-5
+
+
+def lookups(count, seed):
+    """Each prompt holds two new words. Its state says which is wanted, and a reply takes one."""
+    chance = np.random.default_rng(seed)
+    wanted, taken = chance.integers(2, size=(2, count))
+    states = chance.normal(size=(count, 4, 4)).astype(np.float32)
+    states[:, 0] += 3 * wanted[:, None]
+    is_right = wanted == taken
+    records = [
+        Record(
+            prompt=(Message("user", f"room a{seed}x{n} and price b{seed}x{n} today"),),
+            completion=f"{'ab'[taken[n]]}{seed}x{n}",
+            feedback=(Feedback(is_right[n] + chance.normal(0, 0.5)),),
+        )
+        for n in range(count)
+    ]
+    ids = list(np.arange(count)[:, None] + count * seed)
+    return Examples(records, ids, ids), Readings([-np.ones(1)] * count, states), is_right
+
+
+def test_it_learns_that_the_part_to_take_up_depends_on_what_is_asked():
+    judge = fit_judge(*lookups(200, 0)[:2])
+    *unseen, is_right = lookups(200, 1)
+    assert np.corrcoef(judge.worth(judge.describe(*unseen)), is_right)[0, 1] > 0.8
