@@ -108,6 +108,8 @@ class Practice:
             unrated=entries(unrated),
             ml_weight=recipe.ml_weight,
         )
+        # A few replies do not show what is usual, so the bot's own make up their number.
+        self._models = [*self._imitation.models, *self._before.examples.replies[len(imitated) :]]
         # Once the bot knows the written replies by heart, further updates would wash them out.
         repeats = round(tempo.epoch / (2 if written else 1) / max(len(imitated), 1))
         self._repeats = int(np.clip(repeats, 1, _MOST_REPEATS if is_first else 1))
@@ -149,7 +151,7 @@ class Practice:
         distances = drawn.moved(anchor)
         terms["distance"] = -reward.distance_cost * recipe.penalty * distances
         if reward.overuse_cost:
-            excess = overuse(drawn.examples.replies, groups, imitation.models)
+            excess = overuse(drawn.examples.replies, groups, self._models)
             terms["overuse"] = -reward.overuse_cost * excess
         # A critic is its own baseline, so it is given rewards relative to the whole step's.
         siblings = groups if recipe.critic == "group" else np.zeros_like(groups)

@@ -18,8 +18,6 @@ def overuse(
     A token's commonness is the share of replies that hold it. The sum is divided by the models'
     mean number of distinct tokens, so that it means the same in a task with longer replies.
     """
-    if not models:
-        return np.zeros(len(fresh))
     tokens = np.unique(np.concatenate([*fresh, *models]))
     holds = np.array([np.isin(tokens, reply) for reply in fresh], float)
     usual = np.mean([np.isin(tokens, reply) for reply in models], axis=0)

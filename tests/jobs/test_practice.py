@@ -44,7 +44,7 @@ def test_it_learns_and_gives_a_forecast_but_no_verdict(tiny_model, rated_log, tr
     trainable = {name for name in before if name.startswith(("decoder_top", "output"))}
     assert moved == trainable - {"output/log_scale"}
     terms = {f"reward/{name}" for name in ("judge", "doubt", "faults", "distance")}
-    assert terms <= set(lines(trained_model / "metrics.jsonl")[-1])
+    assert terms == {x for x in lines(trained_model / "metrics.jsonl")[-1] if "reward/" in x}
 
 
 def test_the_rating_scale_does_not_matter(tiny_model, rated_log, trained_model, tmp_path):
@@ -154,6 +154,12 @@ def test_every_update_of_imitation_shows_every_example(
     bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=1)
     assert len(shown) > 2
     assert {len(kinds) for kinds in shown[:-1]} == {3}  # The last may be half empty.
+
+
+def test_with_examples_rl_charges_for_words_that_grow_common(tiny_model, rated_log, tmp_path):
+    examples = [{"prompt": f"wants {dish}", "completion": f"your {dish}"} for dish in DISHES[:3]]
+    bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=3)
+    assert max(row["reward/overuse"] for row in lines(tmp_path / "metrics.jsonl")[1:]) < 0
 
 
 @pytest.mark.parametrize("passes", [1, 2])

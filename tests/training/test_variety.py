@@ -32,6 +32,5 @@ def test_only_the_kind_that_has_grown_common_costs_anything():
     assert costs[:2] == pytest.approx([0, 1 / 3])
 
 
-def test_nothing_is_overused_with_one_prompt_or_no_models():
+def test_nothing_is_overused_with_one_prompt():
     assert not overuse([NO] * 4, np.zeros(4, int), [YES]).any()
-    assert not overuse([NO] * 4, np.arange(4), []).any()
