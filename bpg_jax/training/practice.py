@@ -178,7 +178,11 @@ class Practice:
         broke_down, assured = bool(vetting.alarms(replies)), gain - _CAUTION * error
         log.info(f"Step {step}: held-back prompts gain {gain:.2g}, give or take {error:.1g}.")
         metrics = {"gain": gain, "gain_error": error, "broke_down": int(broke_down)}
-        return Check(assured, assured > 0 and not broke_down, metrics, margin)
+        # The judge alone would keep the step at which its favourite kind of reply was commonest.
+        # A reply's charge is the slope of a square, so half of their mean is what RL trades off.
+        excess = overuse(after.examples.replies, np.arange(len(replies)), self._models).mean()
+        score = assured - self._reward.overuse_cost * self._reward.unit * float(excess) / 2
+        return Check(score, assured > 0 and not broke_down, metrics, margin)
 
     def practised(self, steps: int) -> set[Prompt]:
         """The prompts that the first few steps trained on."""

@@ -29,7 +29,8 @@ class Reward(Protocol):
 
     temperature: float  # Of the policy that is trained.
     distance_cost: float  # For each nat that a reply has moved, in deviations of the ratings.
-    overuse_cost: float  # In the same unit.
+    overuse_cost: float  # In the same unit,
+    unit: float  # which is this on the ratings' own scale.
 
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
@@ -52,13 +53,13 @@ class JudgeReward:
         # Like any prior, the pull counts for less as the evidence grows.
         pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         self.distance_cost = pull * _PULL_KEPT if has_written else pull
-        self.overuse_cost = _OVERUSE * has_written
+        self.overuse_cost, self.unit = _OVERUSE * has_written, judge.scale.deviation
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 
     def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
-        ratings, unit = judge.worth(described), judge.scale.deviation
+        ratings, unit = judge.worth(described), self.unit
         doubts = judge.doubts(described, groups)
         if self._has_written:
             # They show kinds of reply that were seldom rated, which doubt must not count against.
@@ -84,7 +85,7 @@ class JudgeReward:
 class FunctionReward:
     """The function is the goal itself, so nothing is doubted. A reply that it skips gets NaN."""
 
-    temperature, distance_cost, overuse_cost = 1.0, 0.02, 0.0
+    temperature, distance_cost, overuse_cost, unit = 1.0, 0.02, 0.0, 1.0
 
     def __init__(self, function: Callable[[Record], float | None]) -> None:
         # Each check sets new replies against the same earlier ones.

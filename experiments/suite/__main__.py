@@ -141,7 +141,7 @@ if __name__ == "__main__":
         "label", "", "Keeps runs apart from earlier ones. By default --train_flags."
     )
     flags.DEFINE_integer("unseen", 100, "Prompts to report on.", lower_bound=1, upper_bound=200)
-    flags.DEFINE_integer("skip", 0, "Prompts to pass over, whose results are known.", 0, 599)
+    flags.DEFINE_integer("skip", 0, "Prompts to pass over, whose results are known.", 0, 699)
     flags.DEFINE_bool("ordinary", False, "Also ask each bot questions outside its task.")
     _allow("tasks", arms.TASKS)
     _allow("arms", [*arms.PROMPTED, *arms.TRAINED])

@@ -60,9 +60,9 @@ def task(openers: Sequence[str]) -> Task:
         examples=_EXAMPLES,
         # Results on the first 200 are already known, so they are no test.
         prompts={
-            "train": order[600:-400],
+            "train": order[600:-500],
             "validation": order[200:400],
-            "test": order[400:600] + order[::-1][:400],
+            "test": order[400:600] + order[::-1][:500],
         },
         checks=functools.partial(_checks, using),
         raters={"simulated-fair": 0.0},

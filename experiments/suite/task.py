@@ -26,7 +26,7 @@ NAMES = listed("""
     Daniel Ellen Fred Gina Hugo Jane Luke
 """)
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_SIZES = {"train": 2000, "validation": 200, "test": 600}
+_SIZES = {"train": 2000, "validation": 200, "test": 700}
 _STRETCH = 500  # Prompts with no gist twice. The shop has hardly more gists than this.
 # What each adds to the chance of a mark.
 _RATERS = {"simulated-strict": -0.15, "simulated-fair": 0.0, "simulated-kind": 0.15}

@@ -89,7 +89,7 @@ def test_full_marks_are_within_reach_and_never_repeat(name):
 def test_splits_are_disjoint_and_hold_no_example(task):
     every = [*itertools.chain(*task.prompts.values()), *(turns for turns, _ in task.examples)]
     assert len(set(every)) == len(every)
-    assert (len(task.prompts["validation"]), len(task.prompts["test"])) == (200, 600)
+    assert (len(task.prompts["validation"]), len(task.prompts["test"])) == (200, 700)
 
 
 def test_raters_differ_by_their_leniency():

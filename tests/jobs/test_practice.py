@@ -159,7 +159,9 @@ def test_every_update_of_imitation_shows_every_example(
 def test_with_examples_rl_charges_for_words_that_grow_common(tiny_model, rated_log, tmp_path):
     examples = [{"prompt": f"wants {dish}", "completion": f"your {dish}"} for dish in DISHES[:3]]
     bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=3)
-    assert max(row["reward/overuse"] for row in lines(tmp_path / "metrics.jsonl")[1:]) < 0
+    *_, last = rows = lines(tmp_path / "metrics.jsonl")
+    assert max(row["reward/overuse"] for row in rows[1:]) < 0
+    assert last["score"] < last["gain"] - last["gain_error"] - 1e-3
 
 
 @pytest.mark.parametrize("passes", [1, 2])
