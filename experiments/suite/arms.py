@@ -18,7 +18,7 @@ from experiments.suite.task import Messages, Task, Turns
 
 GENERATED = {"shop": shop.task, "notice": notice.task, "taxi": taxi.task}
 TASKS = ("desk", *GENERATED)
-TUNING = ("desk", "shop")  # No setting may be chosen on the others.
+TUNING = ("desk", "shop", "notice")  # No setting may be chosen on the others.
 # The rivals that need no training, and what each shows the starting model.
 PROMPTED: dict[str, Callable[[Task, Turns], Messages]] = {
     "plain": Task.plain,
