@@ -62,7 +62,7 @@ def task(openers: Sequence[str]) -> Task:
         prompts={
             "train": order[600:-500],
             "validation": order[200:400],
-            "test": order[400:600] + order[::-1][:500],
+            "test": order[400:600] + order[600:][::-1][:500],
         },
         checks=functools.partial(_checks, using),
         raters={"simulated-fair": 0.0},

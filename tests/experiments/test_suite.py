@@ -15,7 +15,7 @@ from experiments.suite.task import has
 
 OPENERS = [
     f"I feel like having {a}{b}{c}ish food. Please book a cheap spot, if you can find a place."
-    for a, b, c in itertools.product("abcdefghij", repeat=3)
+    for a, b, c in itertools.product("abcdefghijkl", repeat=3)
 ]
 TASKS = {"desk": desk.task(OPENERS)} | {name: make() for name, make in arms.GENERATED.items()}
 
