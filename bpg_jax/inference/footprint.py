@@ -44,14 +44,14 @@ def token_bytes(model: Model, *, learning: bool = False, train_all: bool = False
     if not learning:
         return 4 * in_a_block // 2
     layers = policy.layers if train_all else policy.trainable_layers
-    kept = in_a_block // 3 if _is_cpu() and not train_all else block.hidden_size
+    kept = in_a_block // 3 if devices.is_cpu() and not train_all else block.hidden_size
     return 4 * (min(layers, UNROLLED) * in_a_block + layers * kept)
 
 
 def tokens_at_once(model: Model, each: int, held: float = 0) -> float:
     """Of `each` bytes, over all devices, where each device holds `held` besides the weights."""
     free = _WORK_SHARE * (memory.device_bytes() - weight_bytes(model) - held)
-    return max(min(free, _CPU_WORK) if _is_cpu() else free, each) * devices.count() / each
+    return max(min(free, _CPU_WORK) if devices.is_cpu() else free, each) * devices.count() / each
 
 
 def part_of(room: Room, tokens: float) -> Room:
@@ -72,7 +72,7 @@ def for_reading(model: Model, tokens: Packer) -> Packer:
 
 def row_bytes(model: Model, prompt: int, reply: int) -> int:
     """Of sampling one reply. A cache is copied as it grows, and as a batch narrows."""
-    if _is_cpu():  # It reads prompts a chunk at a time.
+    if devices.is_cpu():  # It reads prompts a chunk at a time.
         return cache_bytes(model) * (prompt + 2 * reply)
     return (3 * cache_bytes(model) + token_bytes(model)) * prompt + 2 * cache_bytes(model) * reply
 
@@ -80,17 +80,13 @@ def row_bytes(model: Model, prompt: int, reply: int) -> int:
 def rows_at_once(model: Model, prompt: int, reply: int) -> int:
     """For sampling, with prompts and replies of up to this many tokens: a power of two."""
     if not (each := cache_bytes(model)):
-        return _LSTM_ROWS if _is_cpu() else _ACCELERATOR_ROWS
+        return _LSTM_ROWS if devices.is_cpu() else _ACCELERATOR_ROWS
     weights = weight_bytes(model)
     memory.require(weights + each * (prompt + reply), "Lower --max_tokens or --max_prompt_tokens")
     free = _WORK_SHARE * (memory.device_bytes() - weights) * devices.count()
     most = min(_CPU_ROWS, _CPU_STEP_BYTES // each)
     rows = min(
         int(free / row_bytes(model, prompt, reply)),
-        most if _is_cpu() else _ACCELERATOR_ROWS * devices.count(),
+        most if devices.is_cpu() else _ACCELERATOR_ROWS * devices.count(),
     )
     return 2 ** (max(rows, 1).bit_length() - 1)
-
-
-def _is_cpu() -> bool:
-    return jax.default_backend() == "cpu"

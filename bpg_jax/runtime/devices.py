@@ -40,7 +40,7 @@ def connect(options: RunOptions) -> None:
 
 @functools.cache
 def mesh() -> Mesh:
-    if jax.default_backend() == "cpu" and jax.device_count() > 1:
+    if is_cpu() and jax.device_count() > 1:
         # A CPU program that is read back from JAX's cache no longer orders a loop's collectives
         # with those outside it (jaxlib 0.10). Devices then meet in different ones, and abort.
         jax.config.update("jax_enable_compilation_cache", False)
@@ -50,6 +50,10 @@ def mesh() -> Mesh:
 
 def count() -> int:
     return mesh().size
+
+
+def is_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def is_distributed() -> bool:

@@ -1,6 +1,5 @@
 """The memory that a run needs, estimated from shapes before it begins."""
 
-import jax
 import numpy as np
 
 from bpg_jax.core.logprobs import MAX_LOGITS
@@ -35,7 +34,7 @@ def announce(
     )
     lengths, weights = prompts + replies, footprint.weight_bytes(model)
     each = footprint.token_bytes(model, learning=True, train_all=train_all)
-    fixed = 3 * 4 * MAX_LOGITS + (_PROGRAM if jax.default_backend() == "cpu" else 0)
+    fixed = 3 * 4 * MAX_LOGITS + (_PROGRAM if devices.is_cpu() else 0)
     parts = {
         "weights": weights + _gathered_bytes(model),
         "training them": _training_bytes(model, train_all),

@@ -27,7 +27,6 @@ from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import Reward
 from bpg_jax.training.steps import Learner
 from bpg_jax.training.trainer import Trainer
-from bpg_jax.training.variety import overuse
 from bpg_jax.training.vetting import Vetting
 
 REPLIES = 4  # To each of a step's prompts.
@@ -109,7 +108,7 @@ class Practice:
             ml_weight=recipe.ml_weight,
         )
         # A few replies do not show what is usual, so the bot's own make up their number.
-        self._models = [*self._imitation.models, *self._before.examples.replies[len(imitated) :]]
+        self._usual = [*self._imitation.models, *self._before.examples.replies[len(imitated) :]]
         # Once the bot knows the written replies by heart, further updates would wash them out.
         repeats = round(tempo.epoch / (2 if written else 1) / max(len(imitated), 1))
         self._repeats = int(np.clip(repeats, 1, _MOST_REPEATS if is_first else 1))
@@ -147,12 +146,9 @@ class Practice:
         )
 
         groups = np.arange(len(rows)) // REPLIES
-        ratings, terms = reward.terms(drawn, groups)
+        ratings, terms = reward.terms(drawn, groups, self._usual)
         distances = drawn.moved(anchor)
         terms["distance"] = -reward.distance_cost * recipe.penalty * distances
-        if reward.overuse_cost:
-            excess = overuse(drawn.examples.replies, groups, self._models)
-            terms["overuse"] = -reward.overuse_cost * excess
         # A critic is its own baseline, so it is given rewards relative to the whole step's.
         siblings = groups if recipe.critic == "group" else np.zeros_like(groups)
         rewards = relative(np.sum(list(terms.values()), axis=0), siblings)
@@ -178,10 +174,7 @@ class Practice:
         broke_down, assured = bool(vetting.alarms(replies)), gain - _CAUTION * error
         log.info(f"Step {step}: held-back prompts gain {gain:.2g}, give or take {error:.1g}.")
         metrics = {"gain": gain, "gain_error": error, "broke_down": int(broke_down)}
-        # The judge alone would keep the step at which its favourite kind of reply was commonest.
-        # A reply's charge is the slope of a square, so half of their mean is what RL trades off.
-        excess = overuse(after.examples.replies, np.arange(len(replies)), self._models).mean()
-        score = assured - self._reward.overuse_cost * self._reward.unit * float(excess) / 2
+        score = assured - self._reward.sameness(after, self._usual)
         return Check(score, assured > 0 and not broke_down, metrics, margin)
 
     def practised(self, steps: int) -> set[Prompt]:

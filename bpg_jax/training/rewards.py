@@ -1,7 +1,7 @@
 """What a reply earns: a judge's opinion or a team's function, as named terms that are summed."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +14,10 @@ from bpg_jax.inference.readings import Readings
 from bpg_jax.judging.judge import Judge
 from bpg_jax.training.advantages import leads
 from bpg_jax.training.drawing import Drawn
+from bpg_jax.training.variety import overuse
+
+Usual = Sequence[np.ndarray]  # Replies that show how common each kind should be.
+Terms = dict[str, np.ndarray]
 
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
 _UNSURE = 0.3  # or, where people wrote replies, off its lead or its lag.
@@ -29,10 +33,8 @@ class Reward(Protocol):
 
     temperature: float  # Of the policy that is trained.
     distance_cost: float  # For each nat that a reply has moved, in deviations of the ratings.
-    overuse_cost: float  # In the same unit,
-    unit: float  # which is this on the ratings' own scale.
 
-    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def terms(self, replies: Drawn, groups: np.ndarray, usual: Usual) -> tuple[np.ndarray, Terms]:
         """Each reply's rating, and its reward's terms in standard deviations of the ratings."""
 
     def assured(self, examples: Examples, readings: Readings) -> np.ndarray:
@@ -40,6 +42,9 @@ class Reward(Protocol):
 
     def gain(self, before: Drawn, after: Drawn) -> tuple[float, float]:
         """The mean rise in rating between replies to the same prompts, and its standard error."""
+
+    def sameness(self, replies: Drawn, usual: Usual) -> float:
+        """What comes off that gain if these replies, one to each prompt, are too much alike."""
 
 
 class JudgeReward:
@@ -53,24 +58,24 @@ class JudgeReward:
         # Like any prior, the pull counts for less as the evidence grows.
         pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
         self.distance_cost = pull * _PULL_KEPT if has_written else pull
-        self.overuse_cost, self.unit = _OVERUSE * has_written, judge.scale.deviation
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 
-    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def terms(self, replies: Drawn, groups: np.ndarray, usual: Usual) -> tuple[np.ndarray, Terms]:
         judge, described = self._judge, self._judge.describe(replies.examples, replies.readings)
-        ratings, unit = judge.worth(described), self.unit
+        ratings, unit = judge.worth(described), judge.scale.deviation
         doubts = judge.doubts(described, groups)
-        if self._has_written:
-            # They show kinds of reply that were seldom rated, which doubt must not count against.
-            discounts = leads(ratings, groups).clip(-_UNSURE * doubts, _UNSURE * doubts)
-        else:
-            discounts = _DOUBT * doubts
-        return ratings, {
+        terms = {
             "judge": (ratings - judge.scale.mean) / unit,
-            "doubt": -discounts / unit,
+            "doubt": -_DOUBT * doubts / unit,
             "faults": -_faults(replies.examples) @ self._fault_costs,
         }
+        if self._has_written:
+            # They show kinds of reply that were seldom rated, which doubt must not count against.
+            unsure = leads(ratings, groups).clip(-_UNSURE * doubts, _UNSURE * doubts)
+            terms["doubt"] = -unsure / unit
+            terms["overuse"] = -_OVERUSE * overuse(replies.examples.replies, groups, usual)
+        return ratings, terms
 
     def assured(self, examples: Examples, readings: Readings) -> np.ndarray:
         described = self._judge.describe(examples, readings)
@@ -81,17 +86,25 @@ class JudgeReward:
             *(self._judge.describe(x.examples, x.readings) for x in (before, after))
         )
 
+    def sameness(self, replies: Drawn, usual: Usual) -> float:
+        """The judge alone would keep the step at which its favourite kind was commonest."""
+        if not self._has_written:
+            return 0.0
+        excess = overuse(replies.examples.replies, np.arange(len(replies.examples)), usual)
+        # A reply's charge is the slope of a square, so half of their mean is what RL trades off.
+        return _OVERUSE * self._judge.scale.deviation * float(excess.mean()) / 2
+
 
 class FunctionReward:
     """The function is the goal itself, so nothing is doubted. A reply that it skips gets NaN."""
 
-    temperature, distance_cost, overuse_cost, unit = 1.0, 0.02, 0.0, 1.0
+    temperature, distance_cost = 1.0, 0.02
 
     def __init__(self, function: Callable[[Record], float | None]) -> None:
         # Each check sets new replies against the same earlier ones.
         self._function = functools.lru_cache(_REMEMBERED)(function)
 
-    def terms(self, replies: Drawn, groups: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def terms(self, replies: Drawn, groups: np.ndarray, usual: Usual) -> tuple[np.ndarray, Terms]:
         ratings = self.assured(replies.examples)
         known = ratings[np.isfinite(ratings)]
         spread = (deviation(known) if len(known) else 0) or np.inf
@@ -110,6 +123,9 @@ class FunctionReward:
         if not len(rises := rises[np.isfinite(rises)]):
             return 0.0, 0.0
         return float(rises.mean()), float(rises.std() / np.sqrt(max(len(rises) - 1, 1)))
+
+    def sameness(self, replies: Drawn, usual: Usual) -> float:
+        return 0.0
 
 
 def _faults(examples: Examples) -> np.ndarray:

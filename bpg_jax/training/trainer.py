@@ -38,7 +38,7 @@ class Trainer:
         self.constants = devices.replicate(steps.Constants(change.frozen, origin, settings, critic))
         self._tokens_at_once = learned_at_once(change.base, train_all=change.train_all)
         # One part's scratch memory seldom fits in the hole that the last one left.
-        self._tidies = change.base.is_large and jax.default_backend() == "cpu"
+        self._tidies = change.base.is_large and devices.is_cpu()
 
     def new_learner(self, trainable: Params | None = None) -> Learner:
         """By default, at the base's own weights."""
