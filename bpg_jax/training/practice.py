@@ -35,6 +35,7 @@ _SPACING = 7  # Imitated replies between two reminders.
 _CAUTION = 1.0  # Standard errors by which a gain must be over 0,
 _MARGIN = 0.3  # and over that of the weights kept so far, which moved less.
 _MOST_STEPS = 500
+_GENTLE_PULL = 0.025  # The most that a nat of distance may cost for RL to take full steps.
 _USUAL_WIDTH = 400  # The step size is --learning_rate at this width, and falls as a model widens.
 
 
@@ -123,9 +124,11 @@ class Practice:
         width = start.policy.output_layer(start.params).kernel.shape[1]
         # The logit scale stays as it is: a sharper bot would explore less.
         rate = recipe.learning_rate * _USUAL_WIDTH / max(width, 64)
+        # Adam's steps are as long however faint the reward, and would overshoot a near optimum.
+        stride = min(_GENTLE_PULL / reward.distance_cost, 1)
         self._imitation_rates, self._rates = (
-            Rates(times * rate, recipe.bias_learning_rate, momentum=tempo.momentum)
-            for times in (tempo.imitation_rate, tempo.reward_rate)
+            Rates(times * share * rate, share * recipe.bias_learning_rate, momentum=tempo.momentum)
+            for times, share in ((tempo.imitation_rate, 1), (tempo.reward_rate, stride))
         )
 
     def lesson(self, step: int, trainable: Params, anchor: Params) -> Lesson:

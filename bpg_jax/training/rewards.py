@@ -22,7 +22,8 @@ Terms = dict[str, np.ndarray]
 _DOUBT = 0.5  # The share of the judge's doubt about a reply that is taken off its reward,
 _UNSURE = 0.3  # or, where people wrote replies, off its lead or its lag.
 _PULL = 5.0  # Over the nats that the judge has shown it knows, this is a nat of distance's cost,
-_PULL_KEPT = 0.4  # of which this share is left where people wrote replies.
+_PULL_KEPT = 0.4  # of which this share is left where people wrote replies,
+_PULL_WRITTEN = 0.024  # and at most this.
 _OVERUSE = 6.0  # There the cost of `variety.overuse` holds the bot too.
 _FAULT = 1.0  # Standard deviations of the ratings.
 _REMEMBERED = 16_384  # A function's latest ratings.
@@ -56,8 +57,8 @@ class JudgeReward:
         """`has_written` says that the bot has learned from replies that people wrote."""
         self._judge, self._has_written = judge, has_written
         # Like any prior, the pull counts for less as the evidence grows.
-        pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.06))
-        self.distance_cost = pull * _PULL_KEPT if has_written else pull
+        pull = float(np.clip(_PULL / max(judge.summary.information, 1), 0.01, 0.25))
+        self.distance_cost = min(pull * _PULL_KEPT, _PULL_WRITTEN) if has_written else pull
         # Where raters saw replies with a fault, the judge knows what they think of it.
         self._fault_costs = _FAULT * (1 - _faults(rated).mean(axis=0))
 

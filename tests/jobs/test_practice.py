@@ -164,6 +164,25 @@ def test_with_examples_rl_charges_for_words_that_grow_common(tiny_model, rated_l
     assert last["score"] < last["gain"] - last["gain_error"] - 1e-3
 
 
+def test_rl_takes_shorter_steps_under_a_judge_that_knows_less(
+    tiny_model, rated_log, tmp_path, monkeypatch
+):
+    rates, real = [], Trainer.update
+
+    def update(trainer, learner, update):
+        rates.append(update.rates.weight)
+        return real(trainer, learner, update)
+
+    monkeypatch.setattr(Trainer, "update", update)
+    chance, strides = random.Random(0), []
+    noisy = rewritten(rated_log, lambda row: row | {"rating": chance.gauss(row["rating"], 2.5)})
+    for name, data in (("clear", rated_log), ("noisy", noisy)):
+        rates.clear()
+        bpg_jax.train(tiny_model, data, tmp_path / name, rounds=2)
+        strides.append(rates[-1] / rates[0])  # RL's step size over imitation's.
+    assert 0 < 3 * strides[1] < strides[0] <= 1
+
+
 @pytest.mark.parametrize("passes", [1, 2])
 def test_long_steps_of_imitation_shrink_toward_its_end(passes, tiny_model, tmp_path, monkeypatch):
     rates = []
