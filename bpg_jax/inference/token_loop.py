@@ -1,4 +1,14 @@
-"""One batch of replies, from its prompts' state to its last token."""
+"""One batch of replies, from its prompts' state to its last token.
+
+A prompt is read once for all its replies, which share its keys and values, and an opening of 32
+tokens or more is kept once for all prompts. On CPUs, tokens that prompts have in common are also
+read once a batch.
+
+On one CPU device, replies to a prompt share their products until they differ, and a reply that has
+ended takes none. The same small programs serve every layer, so depth adds nothing to compiling.
+In training on an accelerator, one program runs all layers for eight tokens, with no word from the
+host.
+"""
 
 import functools
 from collections.abc import Iterator
