@@ -41,7 +41,7 @@ class Pace(NamedTuple):
         """A CPU's time goes on each row's arithmetic. An accelerator's goes on waiting for its
         host, so there a caller that samples again and again gets several tokens from a program.
         """
-        if jax.default_backend() != "cpu":
+        if not devices.is_cpu():
             return cls(128 * devices.count(), 4, snug=False, stride=_STRIDE if repeated else 1)
         if model.policy.hidden_size < WIDE:
             return cls(8, 4, snug=False, stride=1)

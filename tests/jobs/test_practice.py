@@ -140,18 +140,24 @@ def test_one_example_teaches_its_manner_and_not_its_words(tiny_model, tmp_path, 
     assert share("alone") < 0.5 < 0.8 < varied
 
 
-def test_every_update_of_imitation_shows_every_example(
-    tiny_model, rated_log, tmp_path, monkeypatch
-):
-    shown, real = [], Trainer.update
+@pytest.fixture
+def made_updates(monkeypatch):
+    made, real = [], Trainer.update
 
     def update(trainer, learner, update):
-        shown.append({x.reply.tobytes() for x in update.batches[0] if x.imitation > 1})
+        made.append(update)
         return real(trainer, learner, update)
 
     monkeypatch.setattr(Trainer, "update", update)
+    return made
+
+
+def test_every_update_of_imitation_shows_every_example(
+    tiny_model, rated_log, tmp_path, made_updates
+):
     examples = [{"prompt": f"wants {dish}", "completion": f"your {dish}"} for dish in DISHES[:3]]
     bpg_jax.train(tiny_model, rated_log, tmp_path, examples=examples, rounds=1)
+    shown = [{x.reply.tobytes() for x in u.batches[0] if x.imitation > 1} for u in made_updates]
     assert len(shown) > 2
     assert {len(kinds) for kinds in shown[:-1]} == {3}  # The last may be half empty.
 
@@ -165,20 +171,14 @@ def test_with_examples_rl_charges_for_words_that_grow_common(tiny_model, rated_l
 
 
 def test_rl_takes_shorter_steps_under_a_judge_that_knows_less(
-    tiny_model, rated_log, tmp_path, monkeypatch
+    tiny_model, rated_log, tmp_path, made_updates
 ):
-    rates, real = [], Trainer.update
-
-    def update(trainer, learner, update):
-        rates.append(update.rates.weight)
-        return real(trainer, learner, update)
-
-    monkeypatch.setattr(Trainer, "update", update)
     chance, strides = random.Random(0), []
     noisy = rewritten(rated_log, lambda row: row | {"rating": chance.gauss(row["rating"], 2.5)})
     for name, data in (("clear", rated_log), ("noisy", noisy)):
-        rates.clear()
+        made_updates.clear()
         bpg_jax.train(tiny_model, data, tmp_path / name, rounds=2)
+        rates = [update.rates.weight for update in made_updates]
         strides.append(rates[-1] / rates[0])  # RL's step size over imitation's.
     assert 0 < 3 * strides[1] < strides[0] <= 1
 
