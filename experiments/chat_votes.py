@@ -22,13 +22,13 @@ from bpg_jax.data.reading import read_rated
 from bpg_jax.data.records import Record
 from bpg_jax.inference.readings import read
 from bpg_jax.jobs.inputs import usable_examples
-from bpg_jax.judging.choosing import most_worth_rating
 from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.judge import Judge
 from bpg_jax.judging.scorecard import WordModel
 from bpg_jax.models.encoder import Encoder, load_encoder
 from bpg_jax.models.folder import load_model
 from bpg_jax.models.policy import Model
+from experiments.study.choosing import most_worth_rating
 
 _WELL_RATED = 0.75
 _SWAPS = 3  # For each well-rated reply.

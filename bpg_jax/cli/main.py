@@ -36,7 +36,7 @@ COMMANDS = {
     "train": "Improve a model from rated replies.",
     "chat": "Talk to a model.",
     "evaluate": "Estimate from logs whether one model is better than another.",
-    "propose": "Write the replies that are now most worth rating.",
+    "propose": "Write the next wave of replies to rate.",
     "collect": "Serve a page on which a team rates replies blind.",
     "rate": "Rate replies blind: in the terminal, through a sheet, or by a model.",
     "compare": "Test whether one model's rated replies beat another's.",

@@ -1,4 +1,4 @@
-"""`propose`: the replies that are now most worth rating."""
+"""`propose`: the next wave of replies to rate."""
 
 import dataclasses
 import shlex
@@ -29,16 +29,10 @@ from bpg_jax.training.recipe import Recipe
 class Proposed(Written):
     replies: int
     wave: int
-    chosen: int  # By the judge. The rest were taken at random.
     helped: int  # Written with the rubric and examples in view, or by the teacher.
 
     def __str__(self) -> str:
-        how = (
-            f"The judge chose {self.chosen:,}, and the rest were taken at random."
-            if self.chosen
-            else "No ratings show a pattern yet, so they were taken at random."
-        )
-        lines = [f"Wrote {counted(self.replies, 'reply')} to {self.home}. {how}"]
+        lines = [f"Wrote {counted(self.replies, 'reply')} to {self.home}."]
         if self.helped:
             lines.append(f"{self.helped:,} were written with hints, or by the teacher.")
         if self.out:
@@ -64,11 +58,11 @@ def propose(
 ) -> Proposed:
     """Writes `count` unrated replies to some of `prompts`, for `collect`, `rate` or another tool.
 
-    A judge of the ratings in `data`, and of those that `model` remembers, chooses them. Until it
-    sees a pattern they are taken at random. Each record has `chosen_by` and `written_by`.
+    None is among the ratings in `data` or those that `model` remembers, and prompts that have no
+    rating come first. Each record has `written_by`.
     """
     options, columns, loading = overridden(flags, ProposeOptions(), columns, Loading())
-    recipe = Recipe.of(TrainOptions(seed=options.seed, encoder=options.encoder, **loading.keywords))
+    recipe = Recipe.of(TrainOptions(seed=options.seed, **loading.keywords))
     target = records_file(out, prompts, columns, overwrite=overwrite)
     taught = adding(
         Taught.read(model),
@@ -85,12 +79,11 @@ def propose(
     count, wave = options.count, next_wave(taught.feedback)
     count -= count % 2 * options.side_by_side
     limit = options.max_tokens or reply_limit(bot, taught)
-    proposer = Proposer(bot, taught, recipe, writer)
+    proposer = Proposer(bot, taught, options.seed, writer)
     if not (rows := proposer.rows(asked, count, limit, wave, in_pairs=options.side_by_side)):
         raise UserError("The bot wrote nothing new to rate. Give more --prompts, or a --teacher.")
     if len(rows) < count:
         log.warning(f"Found only {counted(len(rows), 'new reply')}. More --prompts would help.")
     write_records(target, rows)
-    chosen = sum(row["chosen_by"] == "judge" for row in rows)
     helped = sum(row["written_by"] != "bot" for row in rows)
-    return Proposed(target and str(out), len(rows), wave, chosen, helped, records=rows)
+    return Proposed(target and str(out), len(rows), wave, helped, records=rows)

@@ -1,7 +1,9 @@
-"""Draws replies, and picks those whose ratings would teach most. `propose` and `improve` use it."""
+"""Draws replies that nobody has rated, for `propose` and `improve`.
+
+No judge picks among them. Its picks taught it no more than chance did (docs/improve.md).
+"""
 
 import dataclasses
-import functools
 import hashlib
 import itertools
 from collections.abc import Collection, Sequence
@@ -10,35 +12,20 @@ from typing import Any
 import numpy as np
 
 from bpg_jax.data.feedback import union
-from bpg_jax.data.grouping import prompt_numbers
-from bpg_jax.data.raters import without_faulty_raters
 from bpg_jax.data.records import REPLY_FIELDS, Prompt, Record
 from bpg_jax.data.tokens.chat_tokenizer import ChatTokenizer
 from bpg_jax.data.tokens.reasoning import apart
 from bpg_jax.data.tokens.tokenizer import opened_with
 from bpg_jax.data.writing import shaped_like_prompt
-from bpg_jax.errors import UserError
-from bpg_jax.inference.readings import read
 from bpg_jax.inference.scoring import encode_for
-from bpg_jax.jobs.inputs import usable_examples, weighed, whole_examples
 from bpg_jax.jobs.taught import Taught
-from bpg_jax.judging.choosing import most_worth_rating
-from bpg_jax.judging.description import Description
-from bpg_jax.judging.fitting import fit_judge, refuse_too_few
-from bpg_jax.judging.judge import Judge
-from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.policy import Model
-from bpg_jax.terminal import log
-from bpg_jax.training.change import Change
 from bpg_jax.training.proposals import Writer, hinted, model_writer
-from bpg_jax.training.recipe import Recipe
 from bpg_jax.training.rewards import JudgeReward
 
 Row = dict[str, Any]
 
-_DRAWN, _TO_A_PROMPT = 1.5, 3  # With a judge: replies drawn for each one kept, and to a prompt.
-_MOST_WEIGHED = 2000  # Choosing takes the square of this in memory.
-_AT_RANDOM = 0.25
+_TO_A_PROMPT = 2  # Training follows the differences between replies to one prompt.
 _TRIES = 4  # To make up for replies that repeat one another.
 _LEAST_LIMIT, _UNGUIDED_LIMIT = 48, 128  # Tokens.
 
@@ -47,67 +34,19 @@ _LEAST_LIMIT, _UNGUIDED_LIMIT = 48, 128  # Tokens.
 class Proposer:
     bot: Model
     taught: Taught  # All that is known, of which the bot may have learned only a part.
-    recipe: Recipe
+    seed: int
     teacher: Writer | None = None
-
-    @functools.cached_property
-    def judge(self) -> Judge | None:
-        """As `train` would fit it. None while the ratings are too few, or all alike."""
-        recipe = self.recipe
-        if not can_be_learned(self.taught.feedback, recipe):
-            return None
-        rated = usable_examples(self.bot, self.taught.feedback)
-        rated = weighed(rated) if recipe.weigh_raters else rated
-        return fit_judge(
-            rated,
-            read(self._reader, rated),
-            rubric=self.taught.rubric,
-            encoder=load_encoder(recipe.encoder),
-            centre_raters=recipe.centre_raters,
-            weigh_raters=recipe.weigh_raters,
-            seed=recipe.seed,
-        )
-
-    @property
-    def trusted_judge(self) -> Judge | None:
-        return self.judge if self.judge and self.judge.summary.trusted else None
-
-    def describe(self, judge: Judge, records: Sequence[Record]) -> Description:
-        examples = whole_examples(self.bot, list(records))
-        return judge.describe(examples, read(self._reader, examples))
 
     def rows(
         self, prompts: Sequence[Record], count: int, limit: int, wave: int, *, in_pairs: bool
     ) -> list[Row]:
         """Up to `count` replies that nobody has rated. `in_pairs` gives two to each prompt."""
-        chance, judge = np.random.default_rng([self.recipe.seed, wave]), self.trusted_judge
+        chance = np.random.default_rng([self.seed, wave])
         rated = {record.prompt for record in self.taught.feedback}
         order = [prompts[row] for row in chance.permutation(len(prompts))]
         order.sort(key=lambda record: record.prompt in rated)
         found = self._draw(order, count, limit, chance, in_pairs)
-        records = [record for record, _ in found]
-
-        picks = dict.fromkeys(range(len(found)), "random")
-        if judge and found:
-            lucky = chance.permutation(len(found)).tolist()
-            picks = dict.fromkeys(lucky[: round(_AT_RANDOM * count / (1 + in_pairs))], "random")
-            rest = lucky[len(picks) :][:_MOST_WEIGHED]
-            if weighing := [records[row] for row in rest]:
-                replies, groups = self.describe(judge, weighing), prompt_numbers(weighing)
-                picks |= {
-                    rest[x]: "judge" for x in most_worth_rating(judge, replies, groups, count)
-                }
-            picks |= {row: "random" for row in lucky if row not in picks}
-        chosen = (_pairs(picks, records) if in_pairs else list(picks.items()))[:count]
-        return [
-            row_of(records[row], wave) | {"written_by": found[row][1], "chosen_by": how}
-            for row, how in sorted(chosen)
-        ]
-
-    @functools.cached_property
-    def _reader(self) -> Model:
-        change = Change(self.bot, train_all=self.recipe.train_all, origin=self.taught.origin)
-        return change.first_model
+        return [row_of(reply, wave) | {"written_by": name} for reply, name in found[:count]]
 
     def _draw(
         self,
@@ -117,14 +56,11 @@ class Proposer:
         chance: np.random.Generator,
         in_pairs: bool,
     ) -> list[tuple[Record, str]]:
-        """Different replies, each with its writer: `count`, or more if a judge is to choose."""
-        known, judge = {(x.prompt, x.completion) for x in self.taught.feedback}, self.trusted_judge
-        # Once ratings have moved the bot, it is its own replies that the judge must know.
-        helpers = [] if judge and self.taught.origin else self._helpers
+        """Different replies, each with its writer, until there are `count` or the tries run out."""
+        known, size = {(x.prompt, x.completion) for x in self.taught.feedback}, count
+        helpers = self._helpers
         turns = itertools.cycle(["bot", *(2 * helpers)[:2]])
-        each = _TO_A_PROMPT if judge else 2
-        size = max(min(int(_DRAWN * count), _MOST_WEIGHED), count) if judge else count
-        slots = (record for record in itertools.cycle(prompts) for _ in range(each))
+        slots = (record for record in itertools.cycle(prompts) for _ in range(_TO_A_PROMPT))
         found: dict[Prompt, list[tuple[Record, str]]] = {record.prompt: [] for record in prompts}
         for _ in range(_TRIES):
             asked = [(next(slots), next(turns)) for _ in range(size)]
@@ -137,15 +73,17 @@ class Proposer:
                         reply = answered(record, text, finished)
                         reply = apart(reply) if self.bot.tokenizer.can_think else reply
                         found[record.prompt].append((reply, name))
-            usable = sum(2 * (len(x) > 1) if in_pairs else len(x) for x in found.values())
-            if usable >= count:
+            groups = [x[:2] for x in found.values() if len(x) > 1] if in_pairs else found.values()
+            if len(usable := [reply for group in groups for reply in group]) >= count:
                 break
             # Each new size is compiled anew, so a cheap writer keeps to the first.
-            size = min(size, 4 * (count - usable)) if helpers or self.bot.is_large else size
-        return [reply for replies in found.values() for reply in replies]
+            size = min(size, 4 * (count - len(usable))) if helpers or self.bot.is_large else size
+        return usable
 
     @property
     def _helpers(self) -> list[str]:
+        if self.taught.origin:  # Ratings have moved the bot, so the judge must know its replies.
+            return []
         return ["prompted"] * takes_hints(self.bot, self.taught) + ["teacher"] * bool(self.teacher)
 
     def _write(
@@ -159,18 +97,6 @@ class Proposer:
             self.teacher if writer == "teacher" and self.teacher else model_writer(self.bot, seed)
         )
         return write([with_hints(self.bot, self.taught, x.prompt) for x in asked], limit)
-
-
-def can_be_learned(feedback: list[Record], recipe: Recipe) -> bool:
-    if feedback and recipe.weigh_raters:
-        feedback = [record for record in without_faulty_raters(feedback)[0] if record.feedback]
-    try:
-        if feedback:
-            refuse_too_few(feedback)
-    except UserError as error:
-        log.info("There is no judge yet. %s", error)
-        return False
-    return bool(feedback)
 
 
 def adding(earlier: Taught, feedback: list[Record], examples: list[Record], rubric: str) -> Taught:
@@ -233,11 +159,3 @@ def row_of(reply: Record, wave: int | str) -> Row:
         "sample_id": name,
         "wave": wave,
     }
-
-
-def _pairs(picks: dict[int, str], records: Sequence[Record]) -> list[tuple[int, str]]:
-    """Each prompt's first two picks, in the order of the first."""
-    rivals: dict[Prompt, list[tuple[int, str]]] = {}
-    for row, how in picks.items():
-        rivals.setdefault(records[row].prompt, []).append((row, how))
-    return [pick for own in rivals.values() if len(own) > 1 for pick in own[:2]]

@@ -42,14 +42,14 @@ class Logs:
 
     def plain(self, seed: int) -> pathlib.Path:
         """600 replies to the plain prompt."""
-        return self._written(f"plain-{seed}", self._rated(self._plain_bank(), [seed, 0]))
+        return self._written(f"plain-{seed}", self._rated(self.plain_bank(), [seed, 0]))
 
     def mixed(self, seed: int) -> pathlib.Path:
         """300 of those, and 300 that were written with the rubric and the examples in sight."""
         joining = np.random.default_rng([seed, 1]).permutation(_PLAIN_PROMPTS) < _HINTED_PROMPTS
         plain = read_rows(self.plain(seed))
         kept = [row for n, row in enumerate(plain) if joining[n // _REPLIES_A_PROMPT]]
-        return self._written(f"mixed-{seed}", kept + self._rated(self._hinted_bank(), [seed, 2]))
+        return self._written(f"mixed-{seed}", kept + self._rated(self.hinted_bank(), [seed, 2]))
 
     def shuffled(self, seed: int) -> pathlib.Path:
         """The mixed log, with each rating and its rater moved to some other reply."""
@@ -76,11 +76,11 @@ class Logs:
             for turns, x in self.task.examples
         ]
 
-    def _plain_bank(self) -> list[Row]:
+    def plain_bank(self) -> list[Row]:
         asked = self.task.prompts["train"][:_PLAIN_PROMPTS]
         return self._bank("plain", map(self.task.plain, asked))
 
-    def _hinted_bank(self) -> list[Row]:
+    def hinted_bank(self) -> list[Row]:
         """Stored as replies to the plain prompt, so without their log-probabilities."""
         asked = self.task.prompts["train"][_PLAIN_PROMPTS:][:_HINTED_PROMPTS]
         return [

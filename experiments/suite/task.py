@@ -4,7 +4,7 @@ import dataclasses
 import random
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Task:
         """The truth, from 0 to 2: each check is worth the same."""
         return 2 * float(np.mean(list(self.passed(prompt, reply, finished).values())))
 
-    def rate(self, reward: float, chance: np.random.Generator) -> dict[str, object]:
+    def rate(self, reward: float, chance: np.random.Generator) -> dict[str, Any]:
         """One rater's heads in two flips of a coin, whose chance is the share of checks passed."""
         rater = list(self.raters)[chance.integers(len(self.raters))]
         heads = chance.binomial(2, np.clip(reward / 2 + self.raters[rater], 0, 1))

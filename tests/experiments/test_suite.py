@@ -1,6 +1,7 @@
 """The suite's tasks and logs, with no model."""
 
 import collections
+import dataclasses
 import itertools
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from bpg_jax.data.reading import read_replies
 from bpg_jax.data.writing import write_records
 from bpg_jax.inference.outside import everyday
-from experiments.suite import arms, desk, notice, ordinary, shop, taxi
+from experiments.suite import arms, desk, notice, ordinary, parts, shop, taxi
 from experiments.suite.logs import Logs, read_rows, replies, text_of
 from experiments.suite.task import has
 
@@ -142,6 +143,23 @@ def test_shuffling_moves_only_the_ratings(logs):
 def test_stored_replies_to_other_prompts_are_refused(logs):
     with pytest.raises(SystemExit, match="other prompts"):
         replies(logs.model, [logs.task.plain(("Hello",))], logs.folder / "bank-plain.jsonl")
+
+
+def test_only_waves_show_a_judge_what_the_start_never_wrote(logs, tiny_model):
+    rows = (
+        {
+            "prompt": logs.task.plain(turns),
+            "completion": [{"role": "assistant", "content": text}],
+            "finish_reason": "stop",
+        }
+        for turns in logs.task.prompts["train"][-300:]
+        for text in ("No.", "Never.", _right_reply("shop", turns))
+    )
+    write_records(logs.folder / "bank-bot.jsonl", rows)
+    scores = parts.Study(dataclasses.replace(logs, model=tiny_model), "bot", None).run(0)
+    assert scores["default"] == scores["the truth as judge"] == 2
+    assert scores["no judge"] == pytest.approx(2 / 3)
+    assert scores["one wave"] < 2
 
 
 def test_train_flags_keep_their_types():

@@ -119,7 +119,7 @@ def test_it_stops_once_two_waves_bring_no_gain(tiny_model, conversations, tmp_pa
     assert "--minutes" in advice([idle, rushed])
     monkeypatch.setattr(loop, "Learned", lambda **_: idle)
     flags = {"rater": (rater := Rater()), "ratings": 40, "waves": 4, "test_ratings": 0}
-    monkeypatch.setattr("bpg_jax.jobs.waves.setting.can_be_learned", lambda *_: False)
+    monkeypatch.setattr("bpg_jax.jobs.waves.setting.Setting.can_train", lambda *_: False)
     result = bpg_jax.improve(tiny_model, conversations, tmp_path, **flags)
     assert (result.stopped_by, result.verdict, len(rater.asked)) == ("no gain", None, 20)
     assert "Not worth it" in str(result)
@@ -167,11 +167,20 @@ def test_first_proposals_are_mostly_a_helpers_and_answer_the_plain_prompt(
     assert collections.Counter(row["written_by"] for row in rows) == {"teacher": 20, "bot": 10}
     assert {prompt[0].content for prompt in shown} == {RUBRIC}
     assert RUBRIC not in json.dumps(rows)
-    assert {(row["chosen_by"], row["wave"]) for row in rows} == {("random", 1)}
+    assert {row["wave"] for row in rows} == {1}
+
+
+def test_once_ratings_have_moved_the_bot_it_writes_alone(run, conversations, monkeypatch):
+    def teach(prompts, limit):
+        return [(f"lesson {n}", True) for n in range(len(prompts))]
+
+    monkeypatch.setattr("bpg_jax.jobs.material.teacher_of", lambda *_: (teach, "teacher"))
+    rows = bpg_jax.propose(run[1], conversations, count=12).records
+    assert [row["written_by"] for row in rows] == 12 * ["bot"]
 
 
 @pytest.mark.parametrize("in_pairs", [False, True])
-def test_a_judge_chooses_from_ratings_remembered_or_given(
+def test_proposals_pass_over_ratings_remembered_or_given(
     in_pairs, run, tiny_model, conversations, tmp_path, bpg
 ):
     out, path = run[1], tmp_path / "next.jsonl"
@@ -179,12 +188,8 @@ def test_a_judge_chooses_from_ratings_remembered_or_given(
     flags = *(given if in_pairs else [f"--model={out}"]), f"--prompts={conversations}"
     assert bpg("propose", *flags, "--count=16", f"--out={path}")[0] == 0
     records, rated = read_replies(path), Taught.read(out).feedback
-    ways = collections.Counter(record.fields["chosen_by"] for record in records)
     if in_pairs:
         assert set(collections.Counter(record.prompt for record in records).values()) == {2}
-        assert ways["judge"] > ways["random"] > 0
-    else:
-        assert ways == {"random": 4, "judge": 12}
     assert len({(x.prompt, x.completion) for x in (*records, *rated)}) == 16 + len(rated)
     again = bpg_jax.rate_with(Rater(), path).records
     assert proposer.next_wave(read_replies(again)) == 4

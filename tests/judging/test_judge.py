@@ -5,7 +5,6 @@ from bpg_jax.data.examples import Examples
 from bpg_jax.data.records import Feedback, Message, Record
 from bpg_jax.inference.readings import Readings
 from bpg_jax.judging import kernels
-from bpg_jax.judging.choosing import most_worth_rating
 from bpg_jax.judging.fitting import fit_judge
 from bpg_jax.judging.recipe import JudgeRecipe
 from tests.judging.simulated import Replies, ratings
@@ -79,25 +78,6 @@ def test_doubts_are_about_differences_within_a_group(judge):
     np.testing.assert_allclose(doubts, [half, 0, half, 0, 0], atol=1e-6)
     variances = judge.covariance(replies, np.eye(5)).diagonal() * judge.scale.deviation**2
     np.testing.assert_allclose(variances, judge.predict(replies).error ** 2, rtol=1e-5)
-
-
-def test_the_picks_are_those_of_conditioning_afresh_on_each_candidate(judge):
-    replies, groups = NEW.seen_by(judge).take(np.arange(12)), np.arange(12) // 3
-    doubt, picks = judge.covariance(replies, np.eye(12)), []
-    contrasts = np.eye(12) - (groups[:, None] == groups) / 3
-
-    def left(rows):
-        seen = doubt[np.ix_(rows, rows)] + judge.noise * np.eye(len(rows))
-        after = doubt - doubt[:, rows] @ np.linalg.solve(seen, doubt[rows])
-        return (contrasts @ after @ contrasts.T).diagonal()
-
-    def lesson(row):
-        return (left(picks) - left([*picks, row]))[groups != groups[row]].sum()
-
-    for _ in range(5):
-        picks.append(max(set(range(12)) - set(picks), key=lesson))
-    assert most_worth_rating(judge, replies, groups, 5) == picks
-    assert sorted(most_worth_rating(judge, replies, np.arange(12), 99)) == list(range(12))
 
 
 def test_every_kernel_is_a_covariance_and_knows_its_diagonal(judge):

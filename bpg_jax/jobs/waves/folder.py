@@ -21,7 +21,7 @@ class Learned:
     """A wave whose ratings are in, and what came of them."""
 
     ratings: int
-    own_rating: float | None  # The mean over the bot's own replies that were taken at random.
+    own_rating: float | None  # The mean over the bot's own replies.
     correlation: float | None  # Of the judge, with held-out ratings.
     has_pattern: bool
     improved: bool

@@ -13,7 +13,7 @@ from typing import Any
 from bpg_jax import files
 from bpg_jax.data.writing import write_records
 from bpg_jax.errors import UserError
-from bpg_jax.jobs.proposer import Proposer, next_wave, with_hints
+from bpg_jax.jobs.proposer import next_wave, with_hints
 from bpg_jax.jobs.waves import account, blind_test, outcome
 from bpg_jax.jobs.waves.account import Improved
 from bpg_jax.jobs.waves.folder import TEST, Learned, Row, WaveFolder, rows_in
@@ -33,7 +33,6 @@ class Loop:
         self._setting, self._folder, self._state = setting, folder, folder.state
         self._count, self._doing = setting.options.wave_count, "Starting"
         self._result: Improved | None = None
-        self._proposer: Proposer | None = None  # Of the present bot and ratings, once it is made.
 
     def page_values(self) -> dict[str, Any]:
         budget = self._setting.options.ratings
@@ -45,7 +44,6 @@ class Loop:
             state.stopped_by = self._wave(raters, len(state.waves) + 1)
             folder.save()
         if not folder.has_model:
-            self._proposer = None
             outcome.publish(self._setting, folder, self._bot, self._rated(len(state.waves)))
         folder.drop_models(but=set())
         files.remove(folder.model(0))
@@ -83,7 +81,7 @@ class Loop:
         raters.finish(wave, share, now=is_stalled)
         if not rows_in(folder.rated(wave)) and (is_stalled or raters.is_closed):
             return "no gain" if is_stalled else "closed"
-        self._proposer, ratings = None, raters.spent(wave)
+        ratings = raters.spent(wave)
 
         is_last = wave == self._count or is_stalled or raters.is_closed
         doing, spent = f"Training on wave {wave} of {self._count}", self._spent + ratings
@@ -110,20 +108,16 @@ class Loop:
     def _rated(self, waves: int) -> list[Row]:
         return [row for n in range(1, waves + 1) for row in rows_in(self._folder.rated(n))]
 
-    def _present(self, waves_in: int) -> Proposer:
-        self._proposer = self._proposer or self._setting.proposer(self._bot, self._rated(waves_in))
-        return self._proposer
-
     def _propose(self, raters: Raters, wave: int, waves_in: int, spent: int) -> bool:
         """From the present bot, and the ratings of the first `waves_in`. False if none is new."""
         if self._folder.asked(wave).exists():
             return True
         setting, share = self._setting, self._share(wave, spent)
-        self._say(f"Choosing the replies of wave {wave} of {self._count}")
+        self._say(f"Writing the replies of wave {wave} of {self._count}")
         with self._timed():
             count = raters.replies_for(share) if share > 0 else 0
             name = next_wave(setting.taught.feedback) + wave - 1
-            rows = self._present(waves_in).rows(
+            rows = setting.proposer(self._bot, self._rated(waves_in)).rows(
                 setting.prompts, count, setting.limit, name, in_pairs=setting.side_by_side
             )
         if rows:
@@ -137,24 +131,24 @@ class Loop:
     def _learn(self, wave: int, ratings: int, *, is_last: bool) -> None:
         state, folder, trained = self._state, self._folder, None
         with self._timed():
-            known = self._setting.knowing(self._bot, self._rated(wave))
+            rated = self._rated(wave)
+            known = self._setting.knowing(self._bot, rated)
             if self._setting.can_train(known):
                 state.minutes = state.minutes or self._minutes(wave, is_last=is_last)
                 folder.save()
-                self._proposer, began = None, time.monotonic()
+                began = time.monotonic()
                 trained = self._setting.train(
                     self._bot, known, folder.model(wave), wave, state.minutes
                 )
                 state.training_seconds += time.monotonic() - began
             gain = error = None
             if trained and (state.improved or trained.learned_from):
-                self._proposer = self._setting.proposer(folder.model(wave), self._rated(wave))
-                gain, error = outcome.watch(self._setting, state, self._proposer)
+                gain, error = outcome.watch(self._setting, state, folder.model(wave), rated)
             judge, steps = trained and trained.judge, trained and trained.rehearsal
             own = [
                 row["rating"]
                 for row in rows_in(folder.rated(wave))
-                if "rating" in row and (row["written_by"], row["chosen_by"]) == ("bot", "random")
+                if "rating" in row and row["written_by"] == "bot"
             ]
             learned = Learned(
                 ratings=ratings,

@@ -22,7 +22,6 @@ class _Shared(Options):
 class ProposeOptions(_Shared):
     count: int = option(100, "Replies to propose.", at_least=1, at_most=_MOST_RATINGS)
     side_by_side: bool = option(False, "Two replies to each prompt, for raters to choose between.")
-    encoder: str | None = option(None, "A sentence encoder for the judge, as in `bpg judge`.")
     seed: int = option(0, "The random seed.", at_least=0, at_most=2**31 - 1)
 
 

@@ -5,23 +5,35 @@ import dataclasses
 from bpg_jax import files
 from bpg_jax.data.grouping import earlier_keys, prompt_key
 from bpg_jax.evaluation.report.review import review
-from bpg_jax.jobs.proposer import Proposer, answered
+from bpg_jax.inference.readings import read
+from bpg_jax.jobs.inputs import usable_examples, weighed, whole_examples
+from bpg_jax.jobs.proposer import answered
+from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.waves.blind_test import greedy
 from bpg_jax.jobs.waves.folder import Row, State, WaveFolder
 from bpg_jax.jobs.waves.setting import Setting
+from bpg_jax.judging.fitting import fit_judge
+from bpg_jax.judging.judge import Judge
+from bpg_jax.models.encoder import load_encoder
 from bpg_jax.models.folder import save_model
+from bpg_jax.models.policy import Model
 from bpg_jax.models.seen import seen_prompts, write_seen
+from bpg_jax.training.change import Change
+from bpg_jax.training.recipe import Recipe
 
 _EXAMPLES = 5
 
 
-def watch(setting: Setting, state: State, now: Proposer) -> tuple[float | None, float | None]:
+def watch(
+    setting: Setting, state: State, model: files.PathLike, rated: list[Row]
+) -> tuple[float | None, float | None]:
     """The gain that today's judge expects, and its error. `state` gets replies to show."""
     prompts = [record.prompt for record in setting.watched]
     if not state.before:
         replies = greedy(setting.load(setting.start), prompts, setting.limit)
         state.before = [(reply.text, reply.finished) for reply in replies]
-    after = [(reply.text, reply.finished) for reply in greedy(now.bot, prompts, setting.limit)]
+    bot = setting.load(model)
+    after = [(reply.text, reply.finished) for reply in greedy(bot, prompts, setting.limit)]
     old, new = (
         [answered(record, *reply) for record, reply in zip(setting.watched, side, strict=True)]
         for side in (state.before, after)
@@ -30,9 +42,27 @@ def watch(setting: Setting, state: State, now: Proposer) -> tuple[float | None, 
         {"prompt": a.last_turn, "before": a.reply.text, "after": b.reply.text}
         for a, b in zip(old[:_EXAMPLES], new, strict=False)
     ]
-    if not (judge := now.trusted_judge):
+    known, recipe = setting.knowing(model, rated), Recipe.of(setting.training)
+    reader = Change(bot, train_all=recipe.train_all, origin=known.origin).first_model
+    if not (judge := _judge_of(known, reader, recipe)).summary.trusted:
         return None, None
-    return judge.gain(now.describe(judge, old), now.describe(judge, new))
+    sides = (whole_examples(reader, side) for side in (old, new))
+    return judge.gain(*(judge.describe(side, read(reader, side)) for side in sides))
+
+
+def _judge_of(known: Taught, reader: Model, recipe: Recipe) -> Judge:
+    """As `train` fits it."""
+    rated = usable_examples(reader, known.feedback)
+    rated = weighed(rated) if recipe.weigh_raters else rated
+    return fit_judge(
+        rated,
+        read(reader, rated),
+        rubric=known.rubric,
+        encoder=load_encoder(recipe.encoder),
+        centre_raters=recipe.centre_raters,
+        weigh_raters=recipe.weigh_raters,
+        seed=recipe.seed,
+    )
 
 
 def publish(setting: Setting, folder: WaveFolder, latest: files.PathLike, rated: list[Row]) -> None:

@@ -4,19 +4,23 @@ import dataclasses
 from typing import Any
 
 from bpg_jax.data.columns import Columns
+from bpg_jax.data.raters import without_faulty_raters
 from bpg_jax.data.reading import read_feedback
 from bpg_jax.data.records import Record
 from bpg_jax.data.writing import to_rows
+from bpg_jax.errors import UserError
 from bpg_jax.files import PathLike
-from bpg_jax.jobs.proposer import Proposer, adding, can_be_learned
+from bpg_jax.jobs.proposer import Proposer, adding
 from bpg_jax.jobs.taught import Taught
 from bpg_jax.jobs.train import train
 from bpg_jax.jobs.trained import Trained
 from bpg_jax.jobs.waves.folder import Row
 from bpg_jax.jobs.waves.options import ImproveOptions
+from bpg_jax.judging.fitting import refuse_too_few
 from bpg_jax.models.folder import load_model, with_system
 from bpg_jax.models.policy import Model
 from bpg_jax.runtime.options import RunOptions
+from bpg_jax.terminal import log
 from bpg_jax.training.options import TrainOptions
 from bpg_jax.training.proposals import Writer
 from bpg_jax.training.recipe import Recipe
@@ -54,12 +58,21 @@ class Setting:
         return dataclasses.replace(known, origin=Taught.read(model).origin)
 
     def proposer(self, model: PathLike, rated: list[Row]) -> Proposer:
-        recipe = Recipe.of(self.training)
-        return Proposer(self.load(model), self.knowing(model, rated), recipe, self.teacher)
+        known = self.knowing(model, rated)
+        return Proposer(self.load(model), known, self.training.seed, self.teacher)
 
     def can_train(self, known: Taught) -> bool:
         """False where `train` would refuse the ratings, as too few or all alike."""
-        return can_be_learned(known.feedback, Recipe.of(self.training))
+        feedback = known.feedback
+        if feedback and Recipe.of(self.training).weigh_raters:
+            feedback = [record for record in without_faulty_raters(feedback)[0] if record.feedback]
+        try:
+            if feedback:
+                refuse_too_few(feedback)
+        except UserError as error:
+            log.info("There is no judge yet. %s", error)
+            return False
+        return bool(feedback)
 
     def train(
         self, model: PathLike, known: Taught, out: PathLike, wave: int, minutes: float | None

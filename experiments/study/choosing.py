@@ -1,4 +1,4 @@
-"""Which replies are most worth rating next."""
+"""A rival to rating at random: the replies about which a judge has most to learn."""
 
 import numpy as np
 from scipy import sparse
