@@ -1,6 +1,6 @@
 """Draws replies that nobody has rated, for `propose` and `improve`.
 
-No judge picks among them. Its picks taught it no more than chance did (docs/improve.md).
+No judge picks among them. Its picks taught it no more than chance did (docs/results.md).
 """
 
 import dataclasses
@@ -150,7 +150,7 @@ def answered(asked: Record, text: str, finished: bool) -> Record:
 
 
 def row_of(reply: Record, wave: int | str) -> Row:
-    """With no log-probs: a reply that was picked, or written with hints, is no fair sample."""
+    """With no log-probs: replies that may not repeat, or that had hints, are no fair sample."""
     name = hashlib.blake2b(repr((wave, reply.identity)).encode(), digest_size=8).hexdigest()
     return {
         **reply.fields,

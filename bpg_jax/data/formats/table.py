@@ -1,4 +1,8 @@
-"""Every shape that is read. To add one, write its adapter and give it a line here."""
+"""Every shape that is read. To add one, write its adapter and give it a line here.
+
+Most exports need none, only the general steps: the usual names in `fields/names.py`, JSON in cells,
+and links between messages.
+"""
 
 from bpg_jax.data.fields.names import SPOKEN
 from bpg_jax.data.fields.speakers import SPEAKER_KEYS
