@@ -75,13 +75,15 @@ def propose(
     bot = with_system(bot, columns.system)
     asked = material.practice_prompts(bot, prompts, columns, options.seed)
     writer, _ = material.teacher_of(teacher, teacher_url, teacher_model, recipe)
+    if writer and taught.origin:
+        log.warning("Ratings have changed this bot, so it writes alone. Give `train` the teacher.")
 
     count, wave = options.count, next_wave(taught.feedback)
     count -= count % 2 * options.side_by_side
     limit = options.max_tokens or reply_limit(bot, taught)
     proposer = Proposer(bot, taught, options.seed, writer)
     if not (rows := proposer.rows(asked, count, limit, wave, in_pairs=options.side_by_side)):
-        raise UserError("The bot wrote nothing new to rate. Give more --prompts, or a --teacher.")
+        raise UserError("The bot wrote nothing new to rate. Give more --prompts.")
     if len(rows) < count:
         log.warning(f"Found only {counted(len(rows), 'new reply')}. More --prompts would help.")
     write_records(target, rows)

@@ -170,13 +170,14 @@ def test_first_proposals_are_mostly_a_helpers_and_answer_the_plain_prompt(
     assert {row["wave"] for row in rows} == {1}
 
 
-def test_once_ratings_have_moved_the_bot_it_writes_alone(run, conversations, monkeypatch):
+def test_once_ratings_have_moved_the_bot_it_writes_alone(run, conversations, monkeypatch, caplog):
     def teach(prompts, limit):
         return [(f"lesson {n}", True) for n in range(len(prompts))]
 
     monkeypatch.setattr("bpg_jax.jobs.material.teacher_of", lambda *_: (teach, "teacher"))
     rows = bpg_jax.propose(run[1], conversations, count=12).records
     assert [row["written_by"] for row in rows] == 12 * ["bot"]
+    assert "it writes alone" in caplog.text
 
 
 @pytest.mark.parametrize("in_pairs", [False, True])

@@ -123,9 +123,7 @@ class Loop:
         if rows:
             write_records(self._folder.asked(wave), rows)
         elif wave == 1:
-            raise UserError(
-                "The bot wrote nothing new to rate. Give more --prompts, or a --teacher."
-            )
+            raise UserError("The bot wrote nothing new to rate. Give more --prompts.")
         return bool(rows)
 
     def _learn(self, wave: int, ratings: int, *, is_last: bool) -> None:
